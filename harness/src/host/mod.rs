@@ -1,0 +1,1 @@
+//! What this host is and has: description, interfaces, topology and resources.

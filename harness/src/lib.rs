@@ -1,0 +1,4 @@
+//! The wirecost harness.
+
+pub mod host;
+pub mod measure;

@@ -1,0 +1,1 @@
+//! What a trial costs one end: process CPU, host CPU, counters and samples.

@@ -1,0 +1,200 @@
+//! The numeric columns of a result row.
+
+/// Declares an enum of columns with their names in `results.csv`.
+macro_rules! columns {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)+
+        }
+
+        impl $name {
+            /// Every value, in declaration order.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The name in `results.csv`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+    };
+}
+
+columns! {
+    /// One end of a trial. Its name is the prefix of its [`Cost`] columns.
+    End {
+        /// The end that sends a stream or starts a round trip; rank 0 of a collective.
+        Tx = "tx",
+        /// The other end; all other ranks of a collective, summed.
+        Rx = "rx",
+    }
+}
+
+columns! {
+    /// A figure of the trial as a whole.
+    Metric {
+        /// Payload of the whole messages that arrived in the window, in all directions. For
+        /// `pingpong`, requests and replies both count.
+        Bytes = "bytes",
+        /// Length of the timed window.
+        Seconds = "seconds",
+        /// `bytes` over `seconds`, in 10⁹ bit/s.
+        GbitS = "gbit_s",
+        /// Messages that arrived per second, in all directions; steps for a collective.
+        MsgsS = "msgs_s",
+        /// Median full round trip.
+        RttP50Us = "rtt_p50_us",
+        /// 99th percentile of full round trips; empty under 100 samples.
+        RttP99Us = "rtt_p99_us",
+        /// 99.9th percentile of full round trips; empty under 1,000 samples.
+        RttP999Us = "rtt_p999_us",
+        /// Shortest full round trip.
+        RttMinUs = "rtt_min_us",
+        /// 10th percentile of full round trips.
+        RttP10Us = "rtt_p10_us",
+        /// 90th percentile of full round trips.
+        RttP90Us = "rtt_p90_us",
+        /// Longest full round trip.
+        RttMaxUs = "rtt_max_us",
+        /// Mean full round trip.
+        RttMeanUs = "rtt_mean_us",
+        /// Round trips timed.
+        RttSamples = "rtt_samples",
+        /// Share of zero-copy sends that the kernel copied after all.
+        ZcCopiedShare = "zc_copied_share",
+        /// Share of received bytes that were really mapped, under `rx = mmap`.
+        RxMappedShare = "rx_mapped_share",
+        /// TCP segments sent again, by both ends.
+        Retransmits = "retransmits",
+        /// Sends that met `ENOBUFS` and were tried again.
+        EnobufsRetries = "enobufs_retries",
+        /// Packets that the receiver's NIC placed in device memory.
+        RxDevmemPackets = "rx_devmem_packets",
+        /// Mean time of one collective operation, or of one `llm-step`.
+        StepUs = "step_us",
+        /// Tokens per second that communication alone would allow.
+        TokensS = "tokens_s",
+        /// Algorithm bandwidth as nccl-tests defines it, in 10⁹ byte/s.
+        AlgbwGbyteS = "algbw_gbyte_s",
+        /// Bus bandwidth as nccl-tests defines it, in 10⁹ byte/s.
+        BusbwGbyteS = "busbw_gbyte_s",
+        /// The trial's time outside warm-up and window: set-up, drain and tear-down.
+        OverheadS = "overhead_s",
+    }
+}
+
+columns! {
+    /// A figure of one end, over the timed window. Its column is `tx_` or `rx_` and this name.
+    Cost {
+        /// CPU time of the worker process, all threads.
+        ProcCpuS = "proc_cpu_s",
+        /// The host's busy time less its idle baseline. Ends that share a host split it in
+        /// proportion to their process time, so the two add up to it once.
+        HostCpuS = "host_cpu_s",
+        /// The user-mode part of `proc_cpu_s`.
+        UserS = "user_s",
+        /// The kernel-mode part of `proc_cpu_s`.
+        SystemS = "system_s",
+        /// The host's hard and soft interrupt time. Not additive with `system_s` on every kernel.
+        SoftirqS = "softirq_s",
+        /// Time that the hypervisor took from the host.
+        StealS = "steal_s",
+        /// The part of `proc_cpu_s` spent in polls that found nothing, under `wait = spin`.
+        EmptyPollS = "empty_poll_s",
+        /// CPU time of the busiest channel thread over `seconds`.
+        BusiestThreadShare = "busiest_thread_share",
+        /// CPU cycles of the worker process; `cycles_source` says how they were obtained.
+        Cycles = "cycles",
+        /// System calls on the data path.
+        Syscalls = "syscalls",
+        /// Voluntary and involuntary context switches.
+        ContextSwitches = "context_switches",
+        /// Minor and major page faults.
+        PageFaults = "page_faults",
+        /// Bytes that the interface counted, headers included: sent at `tx`, received at `rx`.
+        NicBytes = "nic_bytes",
+        /// Payload buffers allocated.
+        BufferBytes = "buffer_bytes",
+        /// Memory of the worker that was in huge pages.
+        HugePageBytes = "huge_page_bytes",
+        /// Peak resident memory of the worker.
+        MaxRssBytes = "max_rss_bytes",
+        /// Copies per byte, GPU staging included; `copies_basis` says how they are known.
+        Copies = "copies",
+        /// Share of the channel threads' time spent on GPU staging or unpack copies.
+        StagingShare = "staging_share",
+        /// Samples behind the shares below.
+        CpuSamples = "cpu_samples",
+        /// Share of sampled CPU time spent copying.
+        CopyCpuShare = "copy_cpu_share",
+        /// Share in protocol code.
+        ProtocolCpuShare = "protocol_cpu_share",
+        /// Share in memory management.
+        MemoryCpuShare = "memory_cpu_share",
+        /// Share in scheduling.
+        SchedulingCpuShare = "scheduling_cpu_share",
+        /// Share in system call entry, exit and dispatch.
+        SyscallCpuShare = "syscall_cpu_share",
+        /// Share in drivers and interrupts.
+        DriverCpuShare = "driver_cpu_share",
+        /// Share in user mode.
+        UserCpuShare = "user_cpu_share",
+        /// Share in kernel code that no rule names.
+        OtherCpuShare = "other_cpu_share",
+    }
+}
+
+const COLUMNS: usize = Metric::ALL.len() + End::ALL.len() * Cost::ALL.len();
+
+/// Every numeric value of a row. What was not measured is `None`, never zero.
+#[derive(Clone, Debug)]
+pub struct Figures {
+    /// NaN stands for "not measured", which halves the memory of a million rows.
+    values: [f64; COLUMNS],
+}
+
+impl Default for Figures {
+    fn default() -> Self {
+        Self { values: [f64::NAN; COLUMNS] }
+    }
+}
+
+impl PartialEq for Figures {
+    fn eq(&self, other: &Self) -> bool {
+        (0..COLUMNS).all(|index| self.at(index) == other.at(index))
+    }
+}
+
+impl Figures {
+    fn at(&self, index: usize) -> Option<f64> {
+        Some(self.values[index]).filter(|value| value.is_finite())
+    }
+
+    fn cost_index(end: End, cost: Cost) -> usize {
+        Metric::ALL.len() + end as usize * Cost::ALL.len() + cost as usize
+    }
+
+    /// A figure of the whole trial.
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        self.at(metric as usize)
+    }
+
+    /// Sets a figure of the whole trial. A value that is not finite counts as not measured.
+    pub fn set(&mut self, metric: Metric, value: impl Into<Option<f64>>) {
+        self.values[metric as usize] = value.into().unwrap_or(f64::NAN);
+    }
+
+    /// A figure of one end.
+    pub fn cost(&self, end: End, cost: Cost) -> Option<f64> {
+        self.at(Self::cost_index(end, cost))
+    }
+
+    /// Sets a figure of one end. A value that is not finite counts as not measured.
+    pub fn set_cost(&mut self, end: End, cost: Cost, value: impl Into<Option<f64>>) {
+        self.values[Self::cost_index(end, cost)] = value.into().unwrap_or(f64::NAN);
+    }
+}

@@ -1,0 +1,138 @@
+//! The one trait, and the factory that opens its engines.
+
+use std::time::{Duration, Instant};
+
+use crate::{Counters, Facts, Plan, Result, Site};
+
+/// An ordered byte stream to one peer, numbered `peer * lanes_per_peer + index`.
+pub type Lane = usize;
+
+/// What a peer needs to reach an engine. Opaque to the caller, who carries it across.
+/// An engine treats a peer's address as untrusted input.
+pub type Address = Vec<u8>;
+
+/// Writes the content of the next piece into the slot that it is given.
+pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]);
+
+/// How long [`Transport::progress`] may sleep when nothing advanced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Never sleep.
+    Poll,
+    /// Sleep until something can advance, a signal arrives, or this much time has passed.
+    AtMost(Duration),
+}
+
+impl Wait {
+    /// The usual sleep. Engines may keep a fast path for it, such as a blocking socket whose
+    /// timeout is set once.
+    pub const TICK: Wait = Wait::AtMost(Duration::from_millis(50));
+}
+
+/// The next bytes of a lane, now in their destination memory.
+///
+/// Deliveries keep the lane's order, but need not follow the boundaries of pieces.
+#[derive(Debug)]
+pub struct Delivery<'a> {
+    /// The lane that the bytes came on.
+    pub lane: Lane,
+    /// How many bytes arrived. Never zero.
+    pub len: usize,
+    /// The bytes. Always present under [`Plan::inspect`]; GPU memory is then read back.
+    pub bytes: Option<&'a [u8]>,
+}
+
+/// One thread's engine: its lanes, its buffers and its completion queue.
+///
+/// The calls come in this order, with a barrier among all peers at each `|`:
+/// `open | connect | (send, progress)* flush progress* | quiesce | drop`.
+///
+/// An engine may also be dropped at any other moment. Its `Drop` never hangs or panics, and it
+/// leaks any memory that a kernel or device may still touch.
+pub trait Transport {
+    /// Connects every lane, given each peer's address in the order of [`Plan::peers`].
+    /// All peers call this at the same time. Receives are armed on return.
+    fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()>;
+
+    /// Queues up to `count` pieces of `piece_bytes` each, without blocking, and returns how many
+    /// it took. Zero means that the lane's window is full.
+    ///
+    /// Each piece becomes one send operation: engines never merge pieces. `fill` is given exactly
+    /// under [`Plan::inspect`], and is called once for each piece taken, in order.
+    fn send(
+        &mut self,
+        lane: Lane,
+        piece_bytes: usize,
+        count: u32,
+        fill: Option<Fill<'_>>,
+    ) -> Result<u32>;
+
+    /// Transmits what is queued, reaps completions, delivers arrivals and rearms receives.
+    ///
+    /// Returns whether anything advanced. It does a bounded amount of work, treats lanes fairly,
+    /// allocates nothing, and never sleeps after a delivery or after a full window got room.
+    /// A peer that closes or vanishes is an error.
+    fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool>;
+
+    /// Announces that no more pieces follow, so nothing may be held back for coalescing.
+    /// The caller keeps calling `progress` until the peers have everything.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes every buffer back from the kernel or device. All payload has arrived by now, and the
+    /// peers call this at the same time. Connections stay open until the engine is dropped.
+    fn quiesce(&mut self, deadline: Instant) -> Result<()>;
+
+    /// Running totals. Read only at the edges of the timed window, so it may make system calls.
+    fn counters(&self) -> Counters;
+
+    /// What really runs. Valid once `connect` has returned.
+    fn facts(&self) -> Facts;
+}
+
+/// Axis values that the user's environment variables ask of one back end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EnvironmentDefaults {
+    /// Channels, where the sweep names none.
+    pub channels: Option<u32>,
+    /// Sockets per channel, where the sweep names none.
+    pub sockets: Option<u32>,
+}
+
+/// A named transport: it answers questions about itself and opens engines.
+pub trait Backend: Sync {
+    /// The name that `--transport` takes.
+    fn name(&self) -> &'static str;
+
+    /// Says in a few words what it would run on, or fails with the cause and the fix.
+    /// It may load libraries, so the harness calls it in a child process.
+    fn probe(&self, site: &Site) -> Result<String>;
+
+    /// Refuses a plan that this transport could not honour on any host. Touches nothing.
+    fn check(&self, plan: &Plan) -> Result<()>;
+
+    /// Allocates, registers and listens, on the thread that will drive the engine. Returns one
+    /// address for each of [`Plan::peers`].
+    fn open(&self, plan: &Plan) -> Result<(Box<dyn Transport>, Vec<Address>)>;
+
+    /// How many lanes `sockets` gives. One where the engine hides its sockets behind a stream.
+    fn lanes_per_peer(&self, sockets: u32) -> u32 {
+        sockets
+    }
+
+    /// The most pieces that a lane can keep in flight.
+    fn max_window(&self) -> u32 {
+        4096
+    }
+
+    /// Variables that the process must start with to run `plan`.
+    fn environment(&self, _plan: &Plan) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Axis values that this process's environment asks for.
+    fn environment_defaults(&self) -> Result<EnvironmentDefaults> {
+        Ok(EnvironmentDefaults::default())
+    }
+}

@@ -1,0 +1,74 @@
+//! Errors that name their cause and, where one is known, the fix.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a transport's operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whether a trial is skipped or has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// This host lacks a library, device, kernel feature or permission. The trial is skipped.
+    Unavailable,
+    /// The transport has no such mode, on any host. The trial is skipped.
+    Unsupported,
+    /// Something that should have worked did not. The trial fails.
+    Failed,
+}
+
+/// Why a transport cannot run, or stopped running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    /// Whether the trial is skipped or has failed.
+    pub kind: ErrorKind,
+    /// The operation, its object and what was observed.
+    pub cause: String,
+    /// What the user can do about it.
+    pub fix: Option<String>,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, cause: impl Display) -> Self {
+        Self { kind, cause: cause.to_string(), fix: None }
+    }
+
+    /// See [`ErrorKind::Unavailable`].
+    pub fn unavailable(cause: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, cause)
+    }
+
+    /// See [`ErrorKind::Unsupported`].
+    pub fn unsupported(cause: impl Display) -> Self {
+        Self::new(ErrorKind::Unsupported, cause)
+    }
+
+    /// See [`ErrorKind::Failed`].
+    pub fn failed(cause: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, cause)
+    }
+
+    /// A failed system call: what was being done, and the error that it gave.
+    pub fn os(action: impl Display, error: impl Into<std::io::Error>) -> Self {
+        Self::failed(format_args!("{action}: {}", error.into()))
+    }
+
+    /// Adds the remedy.
+    #[must_use]
+    pub fn with_fix(mut self, fix: impl Display) -> Self {
+        self.fix = Some(fix.to_string());
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fix {
+            Some(fix) => write!(f, "{}. Fix: {fix}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

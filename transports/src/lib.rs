@@ -1,0 +1,21 @@
+//! Kernel TCP, io_uring, RoCE verbs and NCCL net plugins behind one trait.
+//!
+//! A [`Backend`] says whether it can run and opens engines. An engine, a [`Transport`], belongs
+//! to one thread, owns its connections and buffers, and lends memory only inside callbacks.
+//! Nothing here knows a workload.
+
+mod api;
+mod cadence;
+mod error;
+mod observed;
+mod plan;
+mod registry;
+
+pub mod memory;
+
+pub use api::{Address, Backend, Delivery, EnvironmentDefaults, Fill, Lane, Transport, Wait};
+pub use cadence::{Cadence, CadenceCursor};
+pub use error::{Error, ErrorKind, Result};
+pub use observed::{CopyRule, Counters, Facts};
+pub use plan::{Memory, Pages, Peer, Plan, RdmaSettings, RxMode, Site, Touch, WaitMode};
+pub use registry::backends;

@@ -1,0 +1,88 @@
+//! Page-aligned host memory.
+
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::{Error, Pages, Result};
+
+const SMALL_PAGE_BYTES: usize = 4 << 10;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// An anonymous mapping, prefaulted by the creating thread so that it is local to that thread's
+/// NUMA node. An owner that cannot get it back from a kernel or device must forget it.
+#[derive(Debug)]
+pub struct HostBuffer {
+    mapping: NonNull<u8>,
+    mapping_bytes: usize,
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl HostBuffer {
+    /// Maps `len` bytes, aligned to the page size, and writes to every page.
+    pub fn new(len: usize, pages: Pages) -> Result<Self> {
+        let (page_bytes, advice) = match pages {
+            Pages::Huge => (HUGE_PAGE_BYTES, Advice::LinuxHugepage),
+            Pages::Small => (SMALL_PAGE_BYTES, Advice::LinuxNoHugepage),
+        };
+        let rounded_bytes = len.max(1).next_multiple_of(page_bytes);
+        let mapping_bytes = rounded_bytes + page_bytes - SMALL_PAGE_BYTES;
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a fresh anonymous mapping at an address of the kernel's choice aliases nothing.
+        let mapping = unsafe {
+            mm::mmap_anonymous(ptr::null_mut(), mapping_bytes, protection, MapFlags::PRIVATE)
+        }
+        .map_err(|errno| {
+            Error::os(format_args!("allocate a buffer of {len} bytes"), errno)
+                .with_fix("lower --size, --window or --working-set")
+        })?;
+        let mapping = NonNull::new(mapping.cast::<u8>()).expect("mmap never returns null");
+        // SAFETY: the mapping has the slack that alignment can take.
+        let start = unsafe { mapping.add(mapping.align_offset(page_bytes)) };
+        // SAFETY: the range is ours, and the advice changes no content. A kernel without huge
+        // pages refuses it; results record the huge pages that a worker really had.
+        let _ = unsafe { mm::madvise(start.as_ptr().cast(), rounded_bytes, advice) };
+        let mut buffer = Self { mapping, mapping_bytes, start, len };
+        // Not zeros, which a hypervisor may fold into one page.
+        buffer.slice_mut(0, len).fill(0xa5);
+        Ok(buffer)
+    }
+
+    /// The usable length.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the usable length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first byte, for handing to a kernel or device.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// A range that no kernel or device is writing.
+    pub fn slice(&self, offset: usize, len: usize) -> &[u8] {
+        assert!(offset <= self.len && len <= self.len - offset);
+        // SAFETY: the range is inside the mapping, which lives as long as `self`.
+        unsafe { slice::from_raw_parts(self.as_ptr().add(offset), len) }
+    }
+
+    /// A range that no kernel or device is reading or writing.
+    pub fn slice_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        assert!(offset <= self.len && len <= self.len - offset);
+        // SAFETY: as in `slice`, and `&mut self` excludes other slices.
+        unsafe { slice::from_raw_parts_mut(self.as_ptr().add(offset), len) }
+    }
+}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping made in `new`, and no slice of it outlives `self`.
+        let _ = unsafe { mm::munmap(self.mapping.as_ptr().cast(), self.mapping_bytes) };
+    }
+}

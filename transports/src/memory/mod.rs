@@ -1,0 +1,5 @@
+//! Payload memory.
+
+mod host;
+
+pub use host::HostBuffer;

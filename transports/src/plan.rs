@@ -1,0 +1,201 @@
+//! What an engine is asked to do, and where.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cadence, Lane};
+
+/// Declares a choice whose first variant is the default, with the names that users type.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            /// Every value, the default first.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The spelling in flags, specs and results.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::ALL[0]
+            }
+        }
+    };
+}
+
+choice! {
+    /// Where the payload starts and ends.
+    Memory {
+        /// Ordinary host memory.
+        Host = "host",
+        /// Memory of the GPU that [`Site::gpu`] names.
+        Gpu = "gpu",
+    }
+}
+
+choice! {
+    /// How the receiver takes bytes from a socket.
+    RxMode {
+        /// Copy them into a buffer.
+        Copy = "copy",
+        /// Drop them in the kernel (`MSG_TRUNC`). They are counted, but not delivered.
+        Discard = "discard",
+        /// Map whole pages (`TCP_ZEROCOPY_RECEIVE`) and copy the rest.
+        Mmap = "mmap",
+    }
+}
+
+choice! {
+    /// What a thread does while it has no work.
+    WaitMode {
+        /// Sleep in the kernel.
+        Block = "block",
+        /// Poll without pause.
+        Spin = "spin",
+    }
+}
+
+choice! {
+    /// The page size behind host buffers.
+    Pages {
+        /// Transparent huge pages of 2 MiB, where the kernel grants them.
+        Huge = "huge",
+        /// Pages of 4 KiB.
+        Small = "small",
+    }
+}
+
+choice! {
+    /// When receive buffers get their pages.
+    Touch {
+        /// Before the trial.
+        Prefault = "prefault",
+        /// On every receive, as with freshly allocated memory: a used buffer's pages are dropped.
+        First = "first",
+    }
+}
+
+/// One end's overrides for RDMA. Each is chosen from the address in use when absent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RdmaSettings {
+    /// Device name, such as `mlx5_0`.
+    pub device: Option<String>,
+    /// Port number, from 1.
+    pub port: Option<u8>,
+    /// Index into the port's GID table.
+    pub gid_index: Option<u8>,
+    /// Upper bound on the path MTU.
+    pub mtu_bytes: Option<u32>,
+    /// The IP traffic class byte: DSCP × 4 plus ECN.
+    pub traffic_class: Option<u8>,
+}
+
+/// The addresses and devices of one end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    /// The local address that data connections use.
+    pub ip: IpAddr,
+    /// The interface that data sockets are bound to, when one was chosen.
+    pub interface: Option<String>,
+    /// TCP congestion control; the host's default when absent.
+    pub congestion: Option<String>,
+    /// RDMA overrides.
+    pub rdma: RdmaSettings,
+    /// The NCCL net plugin; looked for in the usual places when absent.
+    pub plugin: Option<PathBuf>,
+    /// The GPU's index in PCI bus order.
+    pub gpu: u32,
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        Self {
+            ip: Ipv4Addr::LOCALHOST.into(),
+            interface: None,
+            congestion: None,
+            rdma: RdmaSettings::default(),
+            plugin: None,
+            gpu: 0,
+        }
+    }
+}
+
+/// One engine's side of its link with another engine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    /// Exactly one side of a link dials; the other listens.
+    pub dials: bool,
+    /// Whether this side sends payload.
+    pub sends: bool,
+    /// Whether this side receives payload.
+    pub receives: bool,
+    /// For each lane, the lengths of the pieces that will arrive, for engines that must know.
+    pub incoming: Vec<Cadence>,
+    /// For each lane, the lengths of the pieces that this side will send.
+    pub outgoing: Vec<Cadence>,
+}
+
+/// Everything that one engine needs. Linked engines agree on all but `site` and `peers`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// This end's addresses and devices.
+    pub site: Site,
+    /// The engines that this one talks to.
+    pub peers: Vec<Peer>,
+    /// Connections to each peer.
+    pub sockets: u32,
+    /// The largest piece, which is the most that one send operation carries.
+    pub piece_bytes: usize,
+    /// The most pieces that a lane holds between `send` and their buffer's release.
+    pub window: u32,
+    /// The memory that payload rotates through in each direction, over all lanes. An engine uses
+    /// more only where it cannot work with less, and reports that in its facts.
+    pub working_set_bytes: usize,
+    /// Where the payload starts and ends.
+    pub memory: Memory,
+    /// How the receiver takes bytes from a socket.
+    pub rx: RxMode,
+    /// Whether `progress` will be asked to sleep.
+    pub wait: WaitMode,
+    /// The page size behind host buffers.
+    pub pages: Pages,
+    /// When receive buffers get their pages.
+    pub touch: Touch,
+    /// The caller writes every piece and reads every delivery. Otherwise the payload never
+    /// changes, so one buffer may be in flight many times over.
+    pub inspect: bool,
+    /// Someone waits for each piece, so none may be delayed to fill a packet (`TCP_NODELAY`).
+    pub low_latency: bool,
+    /// A secret of this trial. A data connection that does not present it is a stranger's.
+    pub nonce: [u8; 16],
+}
+
+impl Plan {
+    /// Lanes to each peer.
+    pub fn lanes_per_peer(&self) -> usize {
+        self.peers.first().map_or(0, |peer| peer.incoming.len())
+    }
+
+    /// Lanes to all peers.
+    pub fn lanes(&self) -> usize {
+        self.peers.len() * self.lanes_per_peer()
+    }
+
+    /// The link that `lane` belongs to.
+    pub fn peer_of(&self, lane: Lane) -> &Peer {
+        &self.peers[lane / self.lanes_per_peer()]
+    }
+}

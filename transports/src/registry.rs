@@ -1,0 +1,8 @@
+//! The built-in back ends.
+
+use crate::Backend;
+
+/// Every built-in back end, in the order that reports list them.
+pub fn backends() -> Vec<&'static dyn Backend> {
+    vec![]
+}
