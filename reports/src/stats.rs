@@ -1,0 +1,154 @@
+//! Means and ratios with Student's t intervals.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The t that a two-sided interval at `confidence` (such as 0.95) spans.
+pub(crate) fn t_critical(freedom: f64, confidence: f64) -> f64 {
+    // Past this the quantile barely moves, and the smaller value errs on the wide side.
+    const MOST_FREEDOM: f64 = 1000.0;
+    match StudentsT::new(0.0, 1.0, freedom.min(MOST_FREEDOM)) {
+        Ok(t) if (0.0..1.0).contains(&confidence) => t.inverse_cdf(0.5 + confidence / 2.0),
+        _ => f64::INFINITY,
+    }
+}
+
+/// The size, mean and unbiased variance of a sample. The variance of one value is 0.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moments {
+    pub n: usize,
+    pub mean: f64,
+    pub variance: f64,
+}
+
+impl Moments {
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let n = values.len();
+        let mean = values.iter().sum::<f64>() / n as f64;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let variance = squares / (n.max(2) - 1) as f64;
+        (mean.is_finite() && variance.is_finite()).then_some(Self { n, mean, variance })
+    }
+
+    /// Of the natural logarithms; `None` unless every value is positive.
+    pub fn of_logs(values: &[f64]) -> Option<Self> {
+        Self::of(&values.iter().map(|value| value.ln()).collect::<Vec<_>>())
+    }
+}
+
+/// The mean of a point's repeats, with its 95% interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The arithmetic mean.
+    pub mean: f64,
+    /// The number of values.
+    pub n: usize,
+    /// Half the width of the 95% t interval; `None` for a single value.
+    pub half_width: Option<f64>,
+}
+
+impl Estimate {
+    /// `None` when there is no value, or one is not finite.
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let Moments { n, mean, variance } = Moments::of(values)?;
+        let half_width =
+            (n > 1).then(|| t_critical((n - 1) as f64, 0.95) * (variance / n as f64).sqrt());
+        Some(Self { mean, n, half_width })
+    }
+
+    /// The low and high ends of the 95% interval.
+    pub fn interval(&self) -> Option<(f64, f64)> {
+        self.half_width.map(|half| (self.mean - half, self.mean + half))
+    }
+
+    /// The half width over the mean, so 0.03 for ±3%. `None` for one value or a mean of zero.
+    pub fn relative_half_width(&self) -> Option<f64> {
+        Some(self.half_width? / self.mean.abs()).filter(|share| share.is_finite())
+    }
+}
+
+/// How many times as large one quantity is as another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ratio {
+    /// The ratio of the geometric means.
+    pub value: f64,
+    /// The low and high ends of its interval; `None` when the noise is unknown.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Ratio {
+    /// `new` over `base` by Welch's method on logarithms, at a two-sided `confidence` such as 0.95.
+    ///
+    /// `None` unless both samples have values and all are positive. The interval needs two values
+    /// on each side.
+    pub fn welch(base: &[f64], new: &[f64], confidence: f64) -> Option<Self> {
+        let (base, new) = (Moments::of_logs(base)?, Moments::of_logs(new)?);
+        let half_width = (base.n > 1 && new.n > 1).then(|| {
+            let parts =
+                [base, new].map(|side| (side.variance / side.n as f64, side.n as f64 - 1.0));
+            welch_half_width(parts, confidence)
+        });
+        Some(Self::from_logs(new.mean - base.mean, half_width))
+    }
+
+    pub(crate) fn from_logs(centre: f64, half_width: Option<f64>) -> Self {
+        let interval = half_width.map(|half| ((centre - half).exp(), (centre + half).exp()));
+        Self { value: centre.exp(), interval }
+    }
+
+    /// Whether the whole interval lies on one side of 1.
+    pub fn is_clear(&self) -> bool {
+        self.interval.is_some_and(|(low, high)| low > 1.0 || high < 1.0)
+    }
+}
+
+/// The half width for a sum of independent terms, each given as its variance and the degrees of
+/// freedom behind that variance (Welch and Satterthwaite).
+pub(crate) fn welch_half_width(
+    parts: impl IntoIterator<Item = (f64, f64)>,
+    confidence: f64,
+) -> f64 {
+    let (variance, spread) =
+        parts.into_iter().fold((0.0, 0.0), |(sum, spread), (part, freedom)| {
+            (sum + part, spread + part * part / freedom)
+        });
+    if variance == 0.0 {
+        return 0.0;
+    }
+    t_critical(variance * variance / spread, confidence) * variance.sqrt()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn critical_values_match_the_printed_tables() {
+        let table =
+            [(1.0, 0.95, 12.706), (2.0, 0.95, 4.303), (4.0, 0.9999, 15.544), (1e9, 0.95, 1.962)];
+        for (freedom, confidence, expected) in table {
+            let found = t_critical(freedom, confidence);
+            assert!((found - expected).abs() < 2e-3, "{freedom} at {confidence}: {found}");
+        }
+    }
+
+    #[test]
+    fn an_estimate_needs_two_values_for_an_interval() {
+        assert_eq!(Estimate::of(&[]), None);
+        assert_eq!(Estimate::of(&[1.0, f64::NAN]), None);
+        assert_eq!(Estimate::of(&[5.0]).unwrap().interval(), None);
+        let estimate = Estimate::of(&[9.0, 10.0, 11.0]).unwrap();
+        assert!((estimate.relative_half_width().unwrap() - 0.2484).abs() < 1e-4);
+    }
+
+    #[test]
+    fn a_ratio_is_clear_only_beyond_the_noise() {
+        let base = [9.9, 10.0, 10.1];
+        assert!(Ratio::welch(&base, &[7.9, 8.0, 8.1], 0.95).unwrap().is_clear());
+        assert!(!Ratio::welch(&base, &[6.0, 8.0, 11.0], 0.95).unwrap().is_clear());
+        assert!(!Ratio::welch(&base, &[1.0], 0.95).unwrap().is_clear());
+        assert!(!Ratio::welch(&[2.0, 2.0], &[2.0, 2.0], 0.95).unwrap().is_clear());
+        assert_eq!(Ratio::welch(&base, &[0.0, 1.0], 0.95), None);
+    }
+}
