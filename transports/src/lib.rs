@@ -11,6 +11,7 @@ mod observed;
 mod plan;
 mod registry;
 
+pub mod gpu;
 pub mod memory;
 
 pub use api::{Address, Backend, Delivery, EnvironmentDefaults, Fill, Lane, Transport, Wait};

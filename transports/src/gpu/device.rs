@@ -1,0 +1,167 @@
+//! Finding the driver and the GPUs, and choosing one for a thread.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUdevice, CUresult};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// The oldest driver that has every call we make: `cuMemGetHandleForAddressRange` came last.
+const OLDEST_CUDA_VERSION: c_int = 11_070;
+
+/// One GPU that the driver offers to this process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuInfo {
+    /// The value for [`Site::gpu`](crate::Site::gpu): the position in PCI bus order.
+    pub index: u32,
+    /// The product name.
+    pub name: String,
+    /// The PCI address as sysfs spells it, such as `0000:8a:00.0`.
+    pub pci_address: String,
+}
+
+/// Lists the GPUs in PCI bus order, or says why there are none and what to do about it.
+///
+/// This starts the CUDA driver, which does not survive a `fork` without `exec`.
+pub fn probe() -> Result<Vec<GpuInfo>> {
+    Ok(devices()?.iter().map(|(info, _)| info.clone()).collect())
+}
+
+/// Proof that a GPU is current on this thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Gpu {
+    info: &'static GpuInfo,
+    one_thread: PhantomData<*const ()>,
+}
+
+impl Gpu {
+    /// Makes GPU `index`, in PCI bus order, current on this thread.
+    ///
+    /// It uses the primary context, as plugins do through the CUDA runtime. That context stays
+    /// until the process ends, since a plugin's threads may outlive every engine.
+    pub fn open(index: u32) -> Result<Self> {
+        let devices = devices()?;
+        let (info, device) = devices.get(index as usize).ok_or_else(|| {
+            Error::unavailable(format_args!(
+                "there is no GPU {index}: the CUDA driver offers {}",
+                devices.len()
+            ))
+            .with_fix(format_args!(
+                "give --gpu a number below {}, or unset CUDA_VISIBLE_DEVICES",
+                devices.len()
+            ))
+        })?;
+        let mut context = ptr::null_mut();
+        // SAFETY: the driver has started, and gave us both the device and the context.
+        unsafe {
+            let retained = sys::cuDevicePrimaryCtxRetain(&raw mut context, *device);
+            check(retained, format_args!("open GPU {index}"))?;
+            check(sys::cuCtxSetCurrent(context), format_args!("select GPU {index}"))?;
+        }
+        Ok(Self { info, one_thread: PhantomData })
+    }
+
+    /// Which GPU this is.
+    pub fn info(self) -> &'static GpuInfo {
+        self.info
+    }
+}
+
+impl Display for GpuInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "GPU {} ({}, {})", self.index, self.name, self.pci_address)
+    }
+}
+
+/// Turns a driver status into an error that names the action.
+#[inline]
+pub(super) fn check(status: CUresult, action: impl Display) -> Result<()> {
+    match status {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        _ => Err(Error::failed(format_args!("{action}: {}", status_name(status)))),
+    }
+}
+
+/// Asks the driver, which may know statuses that are newer than our bindings.
+#[cold]
+fn status_name(status: CUresult) -> String {
+    let mut name = ptr::null();
+    // SAFETY: a status proves that the driver is loaded. It returns a static string, or null.
+    unsafe {
+        let _ = sys::cuGetErrorName(status, &raw mut name);
+        match name.is_null() {
+            true => format!("CUDA error {}", status as u32),
+            false => CStr::from_ptr(name).to_string_lossy().into_owned(),
+        }
+    }
+}
+
+fn devices() -> Result<&'static [(GpuInfo, CUdevice)]> {
+    static DEVICES: OnceLock<Result<Vec<(GpuInfo, CUdevice)>>> = OnceLock::new();
+    DEVICES.get_or_init(enumerate).as_deref().map_err(Error::clone)
+}
+
+fn enumerate() -> Result<Vec<(GpuInfo, CUdevice)>> {
+    let mut devices = (0..start_driver()?).map(describe).collect::<Result<Vec<_>>>()?;
+    // CUDA's own order is fastest first, and CUDA_VISIBLE_DEVICES can permute it.
+    devices.sort_by(|(a, _), (b, _)| a.pci_address.cmp(&b.pci_address));
+    for (index, (info, _)) in (0..).zip(&mut devices) {
+        info.index = index;
+    }
+    Ok(devices)
+}
+
+/// Returns the number of GPUs, which is never zero.
+fn start_driver() -> Result<c_int> {
+    // SAFETY: loading the driver runs only its initialisers. Without this check cudarc panics.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::unavailable("no GPU: the NVIDIA driver's libcuda.so.1 was not found")
+            .with_fix(
+                "install the NVIDIA driver, add its lib64 folder to LD_LIBRARY_PATH, \
+                 or use --memory host",
+            ));
+    }
+    let (mut count, mut version) = (0, 0);
+    // SAFETY: the library is present, and each call writes one integer.
+    let started = unsafe {
+        check(sys::cuInit(0), "start the CUDA driver")
+            .and_then(|()| check(sys::cuDeviceGetCount(&raw mut count), "count GPUs"))
+            .and_then(|()| check(sys::cuDriverGetVersion(&raw mut version), "read its version"))
+    };
+    let fix = "check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it";
+    match started {
+        Err(error) => Err(Error::unavailable(format_args!("no GPU: {error}")).with_fix(fix)),
+        Ok(()) if count == 0 => {
+            Err(Error::unavailable("no GPU: the CUDA driver offers none").with_fix(fix))
+        }
+        Ok(()) if version < OLDEST_CUDA_VERSION => Err(Error::unavailable(format_args!(
+            "the NVIDIA driver supports only CUDA {}.{}",
+            version / 1000,
+            version % 1000 / 10
+        ))
+        .with_fix("install driver 515 or newer")),
+        Ok(()) => Ok(count),
+    }
+}
+
+fn describe(ordinal: c_int) -> Result<(GpuInfo, CUdevice)> {
+    let mut device = 0;
+    // SAFETY: the driver has started, and writes one integer.
+    check(unsafe { sys::cuDeviceGet(&raw mut device, ordinal) }, "look up a GPU")?;
+    let text = |read: unsafe fn(*mut c_char, c_int, CUdevice) -> CUresult| -> Result<String> {
+        let mut text = [0; 256];
+        // SAFETY: the driver writes at most 255 bytes, so the last one stays a terminator.
+        unsafe {
+            check(read(text.as_mut_ptr(), 255, device), "describe a GPU")?;
+            Ok(CStr::from_ptr(text.as_ptr()).to_string_lossy().into_owned())
+        }
+    };
+    let name = text(sys::cuDeviceGetName)?;
+    let pci_address = text(sys::cuDeviceGetPCIBusId)?.to_ascii_lowercase();
+    Ok((GpuInfo { index: 0, name, pci_address }, device))
+}

@@ -1,0 +1,12 @@
+//! NVIDIA GPUs, through a CUDA driver that is loaded at run time.
+//!
+//! Every object here belongs to the thread that made it, and to the GPU that the thread opened.
+
+mod buffer;
+mod device;
+mod stream;
+
+pub use buffer::DeviceBuffer;
+pub use device::{Gpu, GpuInfo, probe};
+
+pub(crate) use stream::Stream;

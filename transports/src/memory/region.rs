@@ -1,0 +1,108 @@
+//! Payload memory that a device reads and writes directly.
+
+use std::os::fd::OwnedFd;
+use std::ptr;
+
+use super::HostBuffer;
+use crate::gpu::{DeviceBuffer, Gpu, GpuInfo};
+use crate::{Error, Fill, Memory, Plan, Result};
+
+const PAGE_BYTES: usize = 4096;
+
+/// A payload buffer in host or GPU memory, as the plan says. It starts and ends on a 4096-byte
+/// boundary. An owner that cannot get it back from a device must forget it.
+#[derive(Debug)]
+pub struct Region(Backing);
+
+#[derive(Debug)]
+enum Backing {
+    Host(HostBuffer),
+    Gpu { gpu: Gpu, buffer: DeviceBuffer, scratch: Vec<u8> },
+}
+
+impl Region {
+    /// Allocates at least `len` bytes. For GPU memory it makes the plan's GPU current on this
+    /// thread, and is unavailable on a host without one.
+    pub fn new(plan: &Plan, len: usize) -> Result<Self> {
+        let len = len.max(1).next_multiple_of(PAGE_BYTES);
+        Ok(Self(match plan.memory {
+            Memory::Host => Backing::Host(HostBuffer::new(len, plan.pages)?),
+            Memory::Gpu => {
+                let gpu = Gpu::open(plan.site.gpu)?;
+                let scratch = vec![0; if plan.inspect { plan.piece_bytes } else { 0 }];
+                Backing::Gpu { gpu, buffer: DeviceBuffer::new(gpu, len)?, scratch }
+            }
+        }))
+    }
+
+    /// The GPU that holds it, if any does.
+    pub fn gpu(&self) -> Option<&'static GpuInfo> {
+        match &self.0 {
+            Backing::Host(_) => None,
+            Backing::Gpu { gpu, .. } => Some(gpu.info()),
+        }
+    }
+
+    /// The first byte, for handing to a device. The CPU cannot follow a GPU's address.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        match &self.0 {
+            Backing::Host(buffer) => buffer.as_ptr(),
+            Backing::Gpu { buffer, .. } => {
+                ptr::with_exposed_provenance_mut(buffer.address() as usize)
+            }
+        }
+    }
+
+    /// The usable length, a multiple of 4096.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Backing::Host(buffer) => buffer.len(),
+            Backing::Gpu { buffer, .. } => buffer.len(),
+        }
+    }
+
+    /// Lets `fill` write a range that no device is using. The bytes are in place on return.
+    pub fn fill(&mut self, offset: usize, len: usize, fill: Fill<'_>) -> Result<()> {
+        match &mut self.0 {
+            Backing::Host(buffer) => {
+                fill(buffer.slice_mut(offset, len));
+                Ok(())
+            }
+            Backing::Gpu { buffer, scratch, .. } => {
+                let bytes = at_least(scratch, len);
+                fill(bytes);
+                buffer.write(offset, bytes)
+            }
+        }
+    }
+
+    /// Shows a range that no device is writing. GPU memory is read back, which is slow, so this
+    /// is for [`Plan::inspect`] only.
+    pub fn view(&mut self, offset: usize, len: usize) -> Result<&[u8]> {
+        match &mut self.0 {
+            Backing::Host(buffer) => Ok(buffer.slice(offset, len)),
+            Backing::Gpu { buffer, scratch, .. } => {
+                let bytes = at_least(scratch, len);
+                buffer.read(offset, bytes)?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    /// A dma-buf of a whole GPU region, whose offset 0 is [`as_ptr`](Self::as_ptr).
+    pub fn export_dma_buf(&self) -> Result<OwnedFd> {
+        match &self.0 {
+            Backing::Host(_) => Err(Error::unsupported("host memory has no dma-buf")),
+            Backing::Gpu { buffer, .. } => buffer.export_dma_buf(),
+        }
+    }
+}
+
+fn at_least(scratch: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    if scratch.len() < len {
+        scratch.resize(len, 0);
+    }
+    &mut scratch[..len]
+}
