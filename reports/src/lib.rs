@@ -5,13 +5,17 @@
 mod derived;
 mod error;
 mod figures;
+mod folder;
 mod format;
 mod row;
 mod run;
 pub mod stats;
+mod table;
 
 pub use error::{Error, Result};
 pub use figures::{Cost, End, Figures, Metric};
+pub use folder::{RESULTS_FILE, RUN_FILE, load, read_run_info, write_run_info};
 pub use format::format_size;
 pub use row::{Conditions, Point, Row, Status, Text};
 pub use run::{FORMAT_VERSION, Host, Nic, Run, RunInfo};
+pub use table::{ResultsWriter, read_results, write_results};

@@ -1,0 +1,15 @@
+//! `results.csv`: its columns, and how rows are written to it and read from it.
+
+mod columns;
+mod header;
+mod number;
+mod read;
+#[cfg(test)]
+mod tests;
+mod text;
+mod write;
+
+pub(crate) use header::Header;
+pub use read::read_results;
+pub(crate) use read::read_rows;
+pub use write::{ResultsWriter, write_results};
