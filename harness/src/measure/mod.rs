@@ -1,1 +1,16 @@
 //! What a trial costs one end: process CPU, host CPU, counters and samples.
+//! `docs/cpu.md` gives each figure's method and limits.
+
+mod clock;
+mod host_time;
+mod memcpy;
+mod meter;
+mod perf;
+mod process;
+mod sampler;
+mod symbols;
+
+pub use host_time::idle_busy_cores;
+pub use memcpy::memcpy_gbyte_s;
+pub use meter::{Meter, Usage};
+pub use sampler::{Attribution, probe_sampling};

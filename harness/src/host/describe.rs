@@ -1,0 +1,136 @@
+//! This host's entry in `run.json`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{env, fs};
+
+use rustix::process::{Resource, getrlimit};
+use wirecost_reports::Host;
+
+use super::files::{kib_field_bytes, read_line};
+use super::gpus::{find_gpus, visible_devices};
+use super::nic::describe_nic;
+use super::processor::{cache_bytes, cpu_field, cpu_mhz};
+use super::topology::online_cpus;
+use super::{Topology, format_cpu_list, interfaces};
+
+const SYSCTLS: [&str; 22] = [
+    "kernel.io_uring_disabled",
+    "kernel.kptr_restrict",
+    "kernel.perf_event_paranoid",
+    "fs.pipe-max-size",
+    "net.core.busy_poll",
+    "net.core.busy_read",
+    "net.core.default_qdisc",
+    "net.core.netdev_max_backlog",
+    "net.core.optmem_max",
+    "net.core.rmem_max",
+    "net.core.wmem_max",
+    "net.ipv4.tcp_autocorking",
+    "net.ipv4.tcp_available_congestion_control",
+    "net.ipv4.tcp_congestion_control",
+    "net.ipv4.tcp_ecn",
+    "net.ipv4.tcp_mtu_probing",
+    "net.ipv4.tcp_notsent_lowat",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_slow_start_after_idle",
+    "net.ipv4.tcp_timestamps",
+    "net.ipv4.tcp_wmem",
+    "vm.nr_hugepages",
+];
+
+const SYSFS_SETTINGS: [(&str, &str); 4] = [
+    ("transparent_hugepage", "/sys/kernel/mm/transparent_hugepage/enabled"),
+    ("cpu_governor", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+    ("smt", "/sys/devices/system/cpu/smt/control"),
+    ("clocksource", "/sys/devices/system/clocksource/clocksource0/current_clocksource"),
+];
+
+/// Everything about this host that can be read without waiting. The caller adds what is measured:
+/// the idle load, the memcpy rates, and which NICs were used.
+pub fn describe() -> Host {
+    let system = rustix::system::uname();
+    let online = online_cpus();
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    // Interfaces without an address carry none of our data, and a container host has hundreds.
+    let addressed = interfaces().into_iter().flatten().filter(|nic| !nic.addresses.is_empty());
+    let gpus = find_gpus(Path::new("/"), visible_devices().as_deref());
+    Host {
+        name: system.nodename().to_string_lossy().into(),
+        boot_id: read_line("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+        kernel: system.release().to_string_lossy().into(),
+        product: read_line("/sys/class/dmi/id/product_name"),
+        cpu_model: cpu_field("model name")
+            .unwrap_or_else(|| system.machine().to_string_lossy().into()),
+        cpus: online.len() as u32,
+        cpu_mhz: cpu_mhz(),
+        cache_bytes: cache_bytes(&online),
+        memory_bytes: kib_field_bytes(&meminfo, "MemTotal").unwrap_or(0),
+        nics: addressed.filter_map(|interface| describe_nic(&interface.name)).collect(),
+        gpus: gpus.into_iter().map(|gpu| gpu.model).collect(),
+        settings: settings(),
+        ..Host::default()
+    }
+}
+
+fn settings() -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::new();
+    for name in SYSCTLS {
+        let value = read_line(Path::new("/proc/sys").join(name.replace('.', "/")));
+        settings.extend(value.map(|value| (name.to_string(), value)));
+    }
+    for (name, path) in SYSFS_SETTINGS {
+        // A file that lists choices puts the one in force in brackets.
+        let chosen = |line: String| line.split(['[', ']']).nth(1).unwrap_or(&line).to_string();
+        settings.extend(read_line(path).map(|line| (name.to_string(), chosen(line))));
+    }
+    for (name, resource) in
+        [("ulimit.memlock", Resource::Memlock), ("ulimit.nofile", Resource::Nofile)]
+    {
+        let limit = getrlimit(resource).current;
+        settings.insert(name.into(), limit.map_or("unlimited".into(), |limit| limit.to_string()));
+    }
+    settings.insert("allowed_cpus".into(), format_cpu_list(&Topology::discover().allowed_cpus));
+    settings.insert("tcpx_daemon".into(), tcpx_daemon());
+    for (name, value) in env::vars_os() {
+        if let Some(name) = name.to_str().filter(|name| is_recorded(name)) {
+            settings.insert(name.into(), value.to_string_lossy().into());
+        }
+    }
+    settings
+}
+
+/// Results get passed around, so a variable that may hold a secret stays out of them.
+fn is_recorded(variable: &str) -> bool {
+    let bears_on_results = ["NCCL_", "UCCL_", "CUDA_VISIBLE_DEVICES"];
+    let secret = ["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH", "_KEY"];
+    bears_on_results.iter().any(|prefix| variable.starts_with(prefix))
+        && !secret.iter().any(|word| variable.to_uppercase().contains(word))
+}
+
+/// The daemon retunes TCP as it starts, so it bears on the kernel transports' results too.
+fn tcpx_daemon() -> String {
+    let configured = env::var("NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX").ok();
+    let mut folders = configured.as_deref().into_iter().chain(["/run/tcpx", "/tmp"]);
+    let found = folders.find(|folder| Path::new(folder).join("rx_rule_manager").exists());
+    found.map_or("absent".into(), |folder| format!("sockets in {folder}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_host_is_described() {
+        let host = describe();
+        assert!(host.cpus > 0 && host.memory_bytes > 0 && host.boot_id.len() == 36, "{host:?}");
+        assert!(host.nics.iter().any(|nic| nic.name == "lo"), "{host:?}");
+        assert_eq!(host.settings["net.ipv4.tcp_rmem"].split(' ').count(), 3);
+    }
+
+    #[test]
+    fn plugin_settings_are_recorded_and_secrets_are_not() {
+        assert!(is_recorded("NCCL_NSOCKS_PERTHREAD") && is_recorded("UCCL_TCPX_NUM_CHANNELS"));
+        assert!(!is_recorded("WIRECOST_TOKEN") && !is_recorded("NCCL_PROFILER_API_KEY"));
+    }
+}

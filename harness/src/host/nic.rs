@@ -1,0 +1,122 @@
+//! One interface's description and counters.
+
+use std::fs;
+use std::path::Path;
+
+use wirecost_reports::Nic;
+
+use super::ethtool::Device;
+use super::files::field;
+use super::topology::pci_numa_node;
+
+/// Features that bear on the results: `ethtool`'s short name, then the kernel's.
+const OFFLOADS: [(&str, &str); 8] = [
+    ("sg", "tx-scatter-gather"),
+    ("tso", "tx-tcp-segmentation"),
+    ("gso", "tx-generic-segmentation"),
+    ("gro", "rx-gro"),
+    ("gro-hw", "rx-gro-hw"),
+    ("lro", "rx-lro"),
+    ("rx-checksum", "rx-checksum"),
+    ("ntuple", "rx-ntuple-filter"),
+];
+
+/// Drivers with no link under them. Some state a speed all the same.
+const SOFTWARE_DRIVERS: [&str; 7] = ["veth", "tun", "bridge", "dummy", "netkit", "ifb", "vxlan"];
+
+pub(super) fn describe_nic(name: &str) -> Option<Nic> {
+    let device = Device::open(name)?;
+    let (driver, bus) = device.driver_and_bus().unzip();
+    let has_link = driver.as_deref().is_some_and(|driver| !SOFTWARE_DRIVERS.contains(&driver));
+    let features = device.features().unwrap_or_default();
+    let offloads = OFFLOADS.iter().filter_map(|&(short, long)| {
+        features.iter().find(|(name, _)| name == long).map(|&(_, on)| (short.to_string(), on))
+    });
+    Some(Nic {
+        name: name.into(),
+        used: false,
+        driver,
+        mtu_bytes: device.mtu_bytes()?,
+        speed_gbit_s: device.speed_mbit_s().filter(|_| has_link).map(|mbit| f64::from(mbit) / 1e3),
+        numa_node: bus.and_then(|bus| pci_numa_node(Path::new("/"), &bus)),
+        offloads: offloads.collect(),
+    })
+}
+
+/// An interface's running totals.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct NicReading {
+    pub tx_bytes: Option<u64>,
+    pub rx_bytes: Option<u64>,
+    pub devmem_packets: Option<u64>,
+}
+
+/// Reads one interface's counters.
+pub(crate) struct NicCounters {
+    name: String,
+    device: Option<Device>,
+    statistics: usize,
+    devmem_places: Vec<usize>,
+}
+
+impl NicCounters {
+    pub fn new(name: &str) -> Self {
+        let device = Device::open(name);
+        let names = device.as_ref().map(Device::statistic_names).unwrap_or_default();
+        Self {
+            name: name.into(),
+            device,
+            statistics: names.len(),
+            devmem_places: devmem_places(&names),
+        }
+    }
+
+    pub fn read(&self) -> NicReading {
+        let table = fs::read_to_string("/proc/thread-self/net/dev").unwrap_or_default();
+        let column = |index| field(&table, &self.name)?.split_whitespace().nth(index)?.parse().ok();
+        NicReading {
+            rx_bytes: column(0),
+            tx_bytes: column(8),
+            devmem_packets: self.devmem_packets(),
+        }
+    }
+
+    fn devmem_packets(&self) -> Option<u64> {
+        let device = self.device.as_ref().filter(|_| !self.devmem_places.is_empty())?;
+        let values = device.statistics(self.statistics)?;
+        Some(self.devmem_places.iter().map(|&place| values[place]).sum())
+    }
+}
+
+/// Which statistics add up to the packets received into device memory: the driver's total, or else
+/// one for each queue.
+fn devmem_places(names: &[String]) -> Vec<usize> {
+    match names.iter().position(|name| name == "rx_devmem_pkts") {
+        Some(total) => vec![total],
+        None => {
+            (0..names.len()).filter(|&place| names[place].starts_with("rx_devmem_pkt")).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devmem_packets_are_counted_once() {
+        let names = ["rx_packets", "rx_devmem_pkt[0]", "rx_devmem_dropped", "rx_devmem_pkt[1]"];
+        let mut names = names.map(String::from).to_vec();
+        assert_eq!(devmem_places(&names), [1, 3]);
+        names.push("rx_devmem_pkts".into());
+        assert_eq!(devmem_places(&names), [4]);
+    }
+
+    #[test]
+    fn loopback_has_offloads_and_no_speed() {
+        let nic = describe_nic("lo").unwrap();
+        assert!(nic.mtu_bytes >= 1280 && nic.offloads.contains_key("gro"), "{nic:?}");
+        assert_eq!(nic.speed_gbit_s, None);
+        assert!(describe_nic("missing0").is_none());
+    }
+}

@@ -1,0 +1,170 @@
+//! Takes every reading at the two edges of the timed window.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::host_time::{HostClock, HostReading};
+use super::perf::{CycleCounter, CycleReading};
+use super::process::{self, ProcessReading};
+use super::sampler::{Attribution, Sampler};
+use crate::host::{NicCounters, NicReading, cpu_mhz};
+
+/// What one worker process and its host spent in the window.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// The window's length.
+    pub seconds: f64,
+    /// CPU time of all the process's threads.
+    pub proc_cpu_s: f64,
+    /// The part of `proc_cpu_s` in user mode.
+    pub user_s: f64,
+    /// The part of `proc_cpu_s` in the kernel.
+    pub system_s: f64,
+    /// Busy time of all the host's CPUs, with interrupts and without steal. No baseline is off.
+    pub host_busy_s: Option<f64>,
+    /// The host's time in hard and soft interrupts.
+    pub softirq_s: Option<f64>,
+    /// Time that the hypervisor took from the host.
+    pub steal_s: Option<f64>,
+    /// The process's cycles in user and kernel mode.
+    pub cycles: Option<f64>,
+    /// Whether hardware counted `cycles`; otherwise they are time × frequency.
+    pub cycles_counted: bool,
+    /// Voluntary and involuntary context switches.
+    pub context_switches: u64,
+    /// Minor and major page faults.
+    pub page_faults: u64,
+    /// The process's peak resident memory so far.
+    pub max_rss_bytes: u64,
+    /// The process's memory in huge pages at the window's end.
+    pub huge_page_bytes: Option<u64>,
+    /// Bytes that the interface sent, with headers and anybody else's traffic.
+    pub nic_tx_bytes: Option<u64>,
+    /// Bytes that the interface received.
+    pub nic_rx_bytes: Option<u64>,
+    /// Packets that the NIC placed in device memory, where its driver counts them.
+    pub devmem_packets: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Edge {
+    at: Instant,
+    process: ProcessReading,
+    host: Option<HostReading>,
+    cycles: Option<CycleReading>,
+    nic: NicReading,
+}
+
+/// Measures this process and its host over a window.
+pub struct Meter {
+    host: Option<HostClock>,
+    cycles: Option<CycleCounter>,
+    nic: Option<NicCounters>,
+    sampler: Option<Sampler>,
+    sampler_refusal: Option<String>,
+    start: Option<Edge>,
+}
+
+impl Meter {
+    /// Call this before the process starts its threads: only later ones inherit the cycle counter.
+    /// `attribute` turns sampling on, and `interface` names the one whose counters are read.
+    pub fn new(attribute: bool, interface: Option<&str>) -> Self {
+        let sampler = attribute.then(Sampler::new).transpose();
+        // A hypervisor traps the counter's save and restore at every context switch, which would
+        // slow the very thing that is measured.
+        let count_cycles = attribute || !is_virtual_machine();
+        Self {
+            host: HostClock::open(),
+            cycles: count_cycles.then(CycleCounter::open).and_then(Result::ok),
+            nic: interface.map(NicCounters::new),
+            sampler_refusal: sampler
+                .as_ref()
+                .err()
+                .map(|cause| format!("no CPU breakdown: {cause}")),
+            sampler: sampler.ok().flatten(),
+            start: None,
+        }
+    }
+
+    /// Starts the window. Its first moment is the end of this call.
+    pub fn open_window(&mut self) {
+        let threads = process::threads();
+        if let Some(sampler) = &mut self.sampler {
+            sampler.start(&threads);
+        }
+        let nic = self.read_nic();
+        let host = self.host.as_mut().and_then(HostClock::read);
+        let cycles = self.cycles.as_ref().and_then(CycleCounter::read);
+        let process = ProcessReading::take(&threads);
+        self.start = Some(Edge { at: Instant::now(), process, host, cycles, nic });
+    }
+
+    /// Call this about every 100 ms in the window: it collects samples and finds new threads.
+    pub fn tick(&mut self) {
+        if let (Some(sampler), Some(_)) = (&mut self.sampler, &self.start) {
+            sampler.follow(&process::threads());
+        }
+    }
+
+    /// Ends the window. Its last moment is the start of this call, which then reads the memory
+    /// map and may take milliseconds. With no window open, nothing is measured.
+    pub fn close_window(&mut self) -> Usage {
+        let Some(start) = self.start.take() else { return Usage::default() };
+        let process = ProcessReading::take(&process::threads());
+        let seconds = start.at.elapsed().as_secs_f64();
+        let cycles = self.cycles.as_ref().and_then(CycleCounter::read);
+        let host = self.host.as_mut().and_then(HostClock::read);
+        let nic = self.read_nic();
+        if let Some(sampler) = &mut self.sampler {
+            sampler.stop();
+        }
+
+        let proc_cpu_s = process.cpu_s - start.process.cpu_s;
+        let user_s = proc_cpu_s * process.user_share_since(&start.process);
+        let host = host.zip(start.host).and_then(|(end, start)| end.since(&start));
+        let counted = cycles.zip(start.cycles).and_then(|(end, start)| end.since(&start));
+        let growth = |end: Option<u64>, start: Option<u64>| end?.checked_sub(start?);
+        Usage {
+            seconds,
+            proc_cpu_s,
+            user_s,
+            system_s: proc_cpu_s - user_s,
+            host_busy_s: host.map(|time| time.busy_s),
+            softirq_s: host.map(|time| time.interrupt_s),
+            steal_s: host.map(|time| time.steal_s),
+            cycles: counted.or_else(|| Some(proc_cpu_s * cpu_mhz()? * 1e6)),
+            cycles_counted: counted.is_some(),
+            context_switches: process
+                .context_switches
+                .saturating_sub(start.process.context_switches),
+            page_faults: process.page_faults.saturating_sub(start.process.page_faults),
+            max_rss_bytes: process::max_rss_bytes().unwrap_or(0),
+            huge_page_bytes: process::huge_page_bytes(),
+            nic_tx_bytes: growth(nic.tx_bytes, start.nic.tx_bytes),
+            nic_rx_bytes: growth(nic.rx_bytes, start.nic.rx_bytes),
+            devmem_packets: growth(nic.devmem_packets, start.nic.devmem_packets),
+        }
+    }
+
+    /// Sorts the last window's samples. It reads the kernel's symbol table, so call it after the
+    /// trial. `None` without samples; [`Meter::warnings`] gives any cause.
+    pub fn attribution(&self) -> Option<Attribution> {
+        self.sampler.as_ref()?.attribution()
+    }
+
+    /// What was asked for and could not be measured, each with its fix.
+    pub fn warnings(&self) -> Vec<String> {
+        let sampling = self.sampler.as_ref().and_then(Sampler::warning);
+        self.sampler_refusal.iter().cloned().chain(sampling).collect()
+    }
+
+    fn read_nic(&self) -> NicReading {
+        self.nic.as_ref().map(NicCounters::read).unwrap_or_default()
+    }
+}
+
+fn is_virtual_machine() -> bool {
+    crate::host::cpu_field("flags")
+        .is_some_and(|flags| flags.split(' ').any(|flag| flag == "hypervisor"))
+}

@@ -1,0 +1,64 @@
+//! This process's CPU time and memory.
+
+use std::fs;
+
+use super::clock;
+use crate::host::files::kib_field_bytes;
+
+/// The ids of this process's threads, the kernel's io_uring workers included.
+pub(super) fn threads() -> Vec<libc::pid_t> {
+    let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Running totals at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ProcessReading {
+    pub cpu_s: f64,
+    pub context_switches: u64,
+    pub page_faults: u64,
+    ticked_user_s: f64,
+    ticked_system_s: f64,
+}
+
+impl ProcessReading {
+    pub fn take(threads: &[libc::pid_t]) -> Self {
+        // The process clock lags by up to a tick for each thread that runs on another CPU.
+        // Reading a thread's own clock brings its part up to date.
+        for &thread in threads {
+            clock::thread_s(thread);
+        }
+        let cpu_s = clock::process_s();
+        let (ticked_user_s, ticked_system_s) = clock::ticked_user_and_system_s();
+        let (context_switches, page_faults) = clock::switches_and_faults();
+        Self { cpu_s, context_switches, page_faults, ticked_user_s, ticked_system_s }
+    }
+
+    /// The share of ticks since `start` that found the process in user mode. A window that no tick
+    /// hit takes the share over the process's life.
+    pub fn user_share_since(&self, start: &Self) -> f64 {
+        let share = |user_s: f64, system_s: f64| {
+            (user_s + system_s > 1e-6).then(|| (user_s / (user_s + system_s)).clamp(0.0, 1.0))
+        };
+        share(
+            self.ticked_user_s - start.ticked_user_s,
+            self.ticked_system_s - start.ticked_system_s,
+        )
+        .or_else(|| share(self.ticked_user_s, self.ticked_system_s))
+        .unwrap_or(1.0)
+    }
+}
+
+/// Peak resident memory. `getrusage` would report the parent's peak from before `exec`.
+pub(super) fn max_rss_bytes() -> Option<u64> {
+    kib_field_bytes(&fs::read_to_string("/proc/self/status").ok()?, "VmHWM")
+}
+
+/// Memory in transparent and reserved huge pages.
+pub(super) fn huge_page_bytes() -> Option<u64> {
+    let rollup = fs::read_to_string("/proc/self/smaps_rollup").ok()?;
+    ["AnonHugePages", "ShmemPmdMapped", "Shared_Hugetlb", "Private_Hugetlb"]
+        .into_iter()
+        .map(|field| kib_field_bytes(&rollup, field))
+        .sum()
+}

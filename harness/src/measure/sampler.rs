@@ -1,0 +1,146 @@
+//! Where the process's CPU time goes: samples of every thread, sorted by kernel symbol.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::perf::{Ring, Source, Stack};
+use super::symbols::{self, Class, Rules, SymbolTable};
+use crate::host::files::read_line;
+
+/// The process's sampled CPU time, by kind of work.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Attribution {
+    /// Samples taken in the window.
+    pub samples: u64,
+    /// Copy, protocol, memory management, scheduling, system call, driver and interrupt, user, and
+    /// other. They add up to 1.
+    pub shares: [f64; 8],
+}
+
+pub(super) struct Sampler {
+    source: Source,
+    /// The kernel's first event costs it an RCU grace period, and so does the next after its last
+    /// one has gone. This one keeps that wait away from the window's edge.
+    _first: Ring,
+    rings: BTreeMap<libc::pid_t, Ring>,
+    stacks: BTreeMap<Stack, u64>,
+    lost_samples: u64,
+    /// Why a thread went unsampled. Shares without it would mislead, so there are none.
+    failure: Option<io::Error>,
+}
+
+/// Names the event that `--attribute` would sample here, or fails with the cause and the fix.
+pub fn probe_sampling() -> Result<&'static str> {
+    Ok(match Sampler::new()?.source {
+        Source::Cycles => "cycles",
+        Source::CpuClock => "cpu-clock",
+    })
+}
+
+fn explain_refusal(error: io::Error) -> anyhow::Error {
+    let paranoid = read_line("/proc/sys/kernel/perf_event_paranoid");
+    match paranoid.and_then(|level| level.parse::<i32>().ok()) {
+        None => anyhow!("this kernel has no perf events ({error})"),
+        Some(level) if level > 1 && error.raw_os_error() == Some(libc::EACCES) => anyhow!(
+            "kernel.perf_event_paranoid is {level}, which forbids sampling the kernel; run \
+             `sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0`"
+        ),
+        Some(_) if error.kind() == io::ErrorKind::PermissionDenied => anyhow!(
+            "perf_event_open was refused ({error}); in a container, add `--cap-add PERFMON \
+             --cap-add SYSLOG`; elsewhere run `sudo sysctl kernel.perf_event_paranoid=1 \
+             kernel.perf_event_mlock_kb=4096`"
+        ),
+        Some(_) => anyhow!("perf_event_open failed: {error}"),
+    }
+}
+
+impl Sampler {
+    pub fn new() -> Result<Self> {
+        let open = |source| Ring::open(source, 0).map(|ring| (source, ring));
+        let (source, first) =
+            open(Source::Cycles).or_else(|_| open(Source::CpuClock)).map_err(explain_refusal)?;
+        ensure!(
+            symbols::addresses_are_visible(),
+            "/proc/kallsyms hides the kernel's addresses; run \
+             `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
+        );
+        Ok(Self {
+            source,
+            _first: first,
+            rings: BTreeMap::new(),
+            stacks: BTreeMap::new(),
+            lost_samples: 0,
+            failure: None,
+        })
+    }
+
+    /// Forgets an earlier window and starts to sample `threads`.
+    pub fn start(&mut self, threads: &[libc::pid_t]) {
+        self.rings.clear();
+        self.stacks.clear();
+        (self.lost_samples, self.failure) = (0, None);
+        self.follow(threads);
+    }
+
+    /// Empties the rings, lets ended threads go and takes up new ones.
+    pub fn follow(&mut self, threads: &[libc::pid_t]) {
+        self.drain();
+        self.rings.retain(|thread, _| threads.contains(thread));
+        for &thread in threads {
+            if self.rings.contains_key(&thread) {
+                continue;
+            }
+            match Ring::open(self.source, thread) {
+                Ok(ring) => drop(self.rings.insert(thread, ring)),
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) => self.failure = Some(error),
+            }
+        }
+    }
+
+    fn drain(&mut self) {
+        for ring in self.rings.values_mut() {
+            self.lost_samples += ring.drain(|stack| *self.stacks.entry(stack).or_default() += 1);
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.drain();
+        self.rings.clear();
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        if let Some(error) = &self.failure {
+            return Some(format!(
+                "no CPU breakdown: a thread could not be sampled ({error}); run \
+                 `sudo sysctl kernel.perf_event_mlock_kb=4096`"
+            ));
+        }
+        (self.lost_samples > 0).then(|| format!("{} CPU samples were lost", self.lost_samples))
+    }
+
+    pub fn attribution(&self) -> Option<Attribution> {
+        let samples: u64 = self.stacks.values().sum();
+        if samples == 0 || self.failure.is_some() {
+            return None;
+        }
+        let listing = std::fs::read_to_string(symbols::KALLSYMS).ok()?;
+        let (table, rules) = (SymbolTable::parse(&listing), Rules::built_in());
+        let mut classes = BTreeMap::new();
+        let mut counts = [0; 8];
+        for (stack, count) in &self.stacks {
+            // A return address may already lie in the next function.
+            let frames = stack.iter().take_while(|&&address| address != 0).enumerate();
+            let frames = frames.map(|(depth, address)| address - u64::from(depth > 0));
+            let class = Class::of_stack(frames.map(|address| match table.find(address) {
+                Some(symbol) => *classes.entry(symbol).or_insert_with(|| rules.classify(symbol)),
+                None => Some(Class::Other),
+            }));
+            counts[class as usize] += count;
+        }
+        Some(Attribution { samples, shares: counts.map(|count| count as f64 / samples as f64) })
+    }
+}
