@@ -7,9 +7,13 @@
 mod api;
 mod cadence;
 mod error;
+mod null;
 mod observed;
 mod plan;
 mod registry;
+mod socket;
+mod sys;
+mod tcp;
 
 pub mod gpu;
 pub mod memory;
@@ -17,6 +21,7 @@ pub mod memory;
 pub use api::{Address, Backend, Delivery, EnvironmentDefaults, Fill, Lane, Transport, Wait};
 pub use cadence::{Cadence, CadenceCursor};
 pub use error::{Error, ErrorKind, Result};
+pub use null::Null;
 pub use observed::{CopyRule, Counters, Facts};
 pub use plan::{Memory, Pages, Peer, Plan, RdmaSettings, RxMode, Site, Touch, WaitMode};
 pub use registry::backends;

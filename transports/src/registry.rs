@@ -4,5 +4,5 @@ use crate::Backend;
 
 /// Every built-in back end, in the order that reports list them.
 pub fn backends() -> Vec<&'static dyn Backend> {
-    vec![]
+    vec![crate::tcp::TCP, crate::tcp::TCP_ZC, crate::tcp::TCP_SPLICE]
 }

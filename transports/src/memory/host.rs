@@ -7,8 +7,8 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::{Error, Pages, Result};
 
-const SMALL_PAGE_BYTES: usize = 4 << 10;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub(crate) const SMALL_PAGE_BYTES: usize = 4 << 10;
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// An anonymous mapping, prefaulted by the creating thread so that it is local to that thread's
 /// NUMA node. An owner that cannot get it back from a kernel or device must forget it.
@@ -77,6 +77,15 @@ impl HostBuffer {
         assert!(offset <= self.len && len <= self.len - offset);
         // SAFETY: as in `slice`, and `&mut self` excludes other slices.
         unsafe { slice::from_raw_parts_mut(self.as_ptr().add(offset), len) }
+    }
+
+    /// Gives up the pages behind a range that starts on a page, up to the end of its last page.
+    /// The next write gets fresh ones; whoever still holds the old ones keeps their content.
+    pub(crate) fn drop_pages(&mut self, offset: usize, len: usize) -> Result<()> {
+        let start = self.slice_mut(offset, len).as_mut_ptr();
+        // SAFETY: the range is ours, `&mut self` excludes slices of it, and it stays mapped.
+        unsafe { mm::madvise(start.cast(), len, Advice::LinuxDontNeed) }
+            .map_err(|errno| Error::os("drop a buffer's pages", errno))
     }
 }
 

@@ -1,7 +1,12 @@
 //! Payload memory.
 
 mod host;
+mod inbox;
+mod outbox;
 mod region;
 
 pub use host::HostBuffer;
+pub(crate) use host::SMALL_PAGE_BYTES;
+pub(crate) use inbox::{Deliver, Inbox};
+pub(crate) use outbox::{Outbox, PieceId, Refill, Unsent};
 pub use region::Region;

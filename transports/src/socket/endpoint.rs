@@ -1,0 +1,147 @@
+//! One engine's sockets and buffers.
+
+use std::io;
+use std::time::Instant;
+
+use rustix::io::Errno;
+use socket2::Socket;
+
+use super::{handshake, options};
+use crate::memory::{Deliver, Inbox, Outbox, Refill};
+use crate::{Address, Counters, Error, Facts, Lane, Memory, Plan, Result, sys};
+
+/// A process starts with room for this many descriptors.
+const INITIAL_DESCRIPTORS: usize = 64;
+/// io_uring's lengths have 32 bits, and no system call moves more than 2 GiB.
+const MAX_PIECE_BYTES: usize = 1 << 30;
+
+pub(crate) struct Endpoint {
+    pub plan: Plan,
+    /// One for each lane, once connected.
+    pub sockets: Vec<Socket>,
+    pub outbox: Outbox,
+    pub inbox: Inbox,
+    /// System calls on the data path; whoever makes one counts it.
+    pub syscalls: u64,
+    listeners: Vec<(usize, Socket)>,
+}
+
+/// Refuses what no socket engine can do.
+pub(crate) fn check_plan(plan: &Plan) -> Result<()> {
+    if plan.piece_bytes > MAX_PIECE_BYTES {
+        return Err(Error::unsupported("one send carries at most 1 GiB").with_fix("lower --chunk"));
+    }
+    if plan.piece_bytes == 0 || plan.window == 0 {
+        return Err(Error::unsupported("the piece size and the window must be above zero"));
+    }
+    Ok(())
+}
+
+/// The error for a lane that ended, by `errno` or else by an orderly close.
+#[cold]
+pub(crate) fn lost(lane: Lane, errno: Option<Errno>) -> Error {
+    match errno {
+        None => Error::failed(format_args!("the peer closed data connection {lane}")),
+        Some(errno @ (Errno::CONNRESET | Errno::PIPE)) => {
+            Error::os(format_args!("the peer closed data connection {lane}"), errno)
+        }
+        Some(errno) => Error::os(format_args!("data connection {lane} failed"), errno),
+    }
+}
+
+impl Endpoint {
+    /// Listens and allocates. A peer that this side dials gets an empty address.
+    pub fn open(plan: &Plan, refill: Refill, min_buffers: usize) -> Result<(Self, Vec<Address>)> {
+        if plan.memory == Memory::Gpu {
+            return Err(Error::unavailable("the socket transports cannot stage GPU memory"));
+        }
+        let mut listeners = Vec::new();
+        let mut addresses = vec![Address::new(); plan.peers.len()];
+        for (index, _) in plan.peers.iter().enumerate().filter(|(_, peer)| !peer.dials) {
+            let listener = options::listener(&plan.site)?;
+            let local = listener.local_addr().map_err(|e| Error::os("read the data port", e))?;
+            addresses[index] = local.as_socket().expect("an IP socket").to_string().into_bytes();
+            listeners.push((index, listener));
+        }
+        if listeners.is_empty() {
+            // A bad setting should show now, and not while the peer waits to be dialled.
+            options::listener(&plan.site)?;
+        }
+        let endpoint = Self {
+            plan: plan.clone(),
+            sockets: Vec::new(),
+            outbox: Outbox::new(plan, refill)?,
+            inbox: Inbox::new(plan, min_buffers)?,
+            syscalls: 0,
+            listeners,
+        };
+        Ok((endpoint, addresses))
+    }
+
+    /// Connects every lane and closes the data ports. The sockets do not block.
+    pub fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()> {
+        self.grow_descriptor_table();
+        let listeners = std::mem::take(&mut self.listeners);
+        self.sockets = handshake::connect(&self.plan, &listeners, peers, deadline)?;
+        self.configure("set TCP options", |socket| {
+            // The handshake looks like request and reply, for which the kernel delays its ACKs.
+            socket.set_tcp_quickack(true)?;
+            socket.set_tcp_nodelay(self.plan.low_latency)
+        })
+    }
+
+    /// In a process with threads, each doubling of the table waits out an RCU grace period.
+    /// Asking for one high descriptor pays that once. If the limit forbids it, nothing is lost.
+    fn grow_descriptor_table(&self) {
+        let wanted = self.plan.lanes() + INITIAL_DESCRIPTORS;
+        if self.plan.lanes() >= INITIAL_DESCRIPTORS {
+            let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), wanted as i32);
+        }
+    }
+
+    /// Applies a setting to every socket.
+    pub fn configure(&self, action: &str, set: impl Fn(&Socket) -> io::Result<()>) -> Result<()> {
+        self.sockets.iter().try_for_each(set).map_err(|e| Error::os(action, e))
+    }
+
+    /// Turning Nagle's algorithm off sends the tail that it holds, and every later one.
+    pub fn flush(&self) -> Result<()> {
+        self.configure("set TCP_NODELAY", |socket| socket.set_tcp_nodelay(true))
+    }
+
+    /// Lets both pools finish their copies, and returns whether either advanced.
+    #[inline]
+    pub fn poll_pools(&mut self, deliver: Deliver) -> Result<bool> {
+        Ok(self.outbox.poll()? | self.inbox.poll(deliver)?)
+    }
+
+    /// Whether a pool has work under way that the network will not wake us for.
+    #[inline]
+    pub fn copies_pending(&self) -> bool {
+        self.outbox.copies_pending() || self.inbox.copies_pending()
+    }
+
+    /// The error for a lane that the kernel reported as hung up.
+    pub fn hung_up(&self, lane: Lane) -> Error {
+        let error = self.sockets[lane].take_error().ok().flatten();
+        lost(lane, error.as_ref().and_then(Errno::from_io_error))
+    }
+
+    pub fn counters(&self) -> Counters {
+        let retransmits = self.sockets.iter().map(|socket| sys::retransmits(socket).ok()).sum();
+        Counters { syscalls: Some(self.syscalls), retransmits, ..Counters::default() }
+            .plus(self.outbox.counters())
+            .plus(self.inbox.counters())
+    }
+
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        if let Some(name) = self.sockets.first().and_then(options::congestion) {
+            facts.settings.insert("congestion".into(), name);
+        }
+        facts.settings.insert("nodelay".into(), self.plan.low_latency.to_string());
+        self.outbox.describe(&mut facts);
+        self.inbox.describe(&mut facts);
+        facts
+    }
+}

@@ -1,0 +1,12 @@
+//! What every engine on TCP sockets shares: set-up, buffers and bookkeeping.
+
+mod endpoint;
+mod handshake;
+mod lane_queue;
+mod options;
+mod pinning;
+
+pub(crate) use endpoint::{Endpoint, check_plan, lost};
+pub(crate) use lane_queue::LaneQueue;
+pub(crate) use options::probe;
+pub(crate) use pinning::ZeroCopyLedger;

@@ -1,0 +1,11 @@
+//! System calls on sockets that no safe wrapper offers in the form that the engines need.
+
+mod error_queue;
+mod receive_window;
+mod socket;
+
+pub(crate) use error_queue::next_notification;
+pub(crate) use receive_window::ReceiveWindow;
+pub(crate) use socket::{
+    block_sigpipe, discard, poll, receive, retransmits, send, set_int_option, timespec,
+};

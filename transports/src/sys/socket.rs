@@ -1,0 +1,119 @@
+//! Sends, receives, waits and options.
+//!
+//! The data path goes through `rustix`, which enters the kernel directly: glibc's wrappers are
+//! cancellation points, and pay two atomic operations a call in a process with threads.
+
+use std::mem::{self, MaybeUninit};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+use std::{io, ptr, slice};
+
+use rustix::event::{PollFd, Timespec};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use socket2::Socket;
+
+use crate::memory::Unsent;
+use crate::{Error, Result};
+
+/// Sends without raising `SIGPIPE`.
+///
+/// # Safety
+/// The piece is not released, and its outbox is alive.
+#[inline]
+pub(crate) unsafe fn send(
+    socket: &Socket,
+    piece: Unsent,
+    flags: SendFlags,
+) -> Result<usize, Errno> {
+    // SAFETY: the caller vouches that the bytes are readable and unchanging.
+    let bytes = unsafe { slice::from_raw_parts(piece.start, piece.len) };
+    rustix::net::send(socket, bytes, flags | SendFlags::NOSIGNAL)
+}
+
+/// Receives up to `len` bytes at `start`.
+///
+/// # Safety
+/// The range is writable, and nothing else uses it during the call.
+#[inline]
+pub(crate) unsafe fn receive(
+    socket: &Socket,
+    start: *mut u8,
+    len: usize,
+    flags: RecvFlags,
+) -> Result<usize, Errno> {
+    // SAFETY: the caller vouches for exclusive access.
+    let bytes = unsafe { slice::from_raw_parts_mut(start, len) };
+    rustix::net::recv(socket, bytes, flags).map(|(received, _)| received)
+}
+
+/// Drops up to `len` received bytes inside the kernel.
+pub(crate) fn discard(socket: &Socket, len: usize, flags: RecvFlags) -> Result<usize, Errno> {
+    let (fd, flags) = (socket.as_raw_fd(), (flags | RecvFlags::TRUNC).bits());
+    let null = ptr::null_mut::<u8>();
+    // SAFETY: TCP writes nothing under MSG_TRUNC, and a null buffer could only give EFAULT.
+    let result = unsafe { libc::syscall(libc::SYS_recvfrom, fd, null, len, flags, null, null) };
+    usize::try_from(result).map_err(|_| last_errno())
+}
+
+/// Waits for any of `fds`, and returns whether one is ready. A signal ends the wait.
+pub(crate) fn poll(fds: &mut [PollFd<'_>], timeout: Duration) -> Result<bool> {
+    match rustix::event::poll(fds, Some(&timespec(timeout))) {
+        Ok(ready) => Ok(ready > 0),
+        Err(Errno::INTR) => Ok(false),
+        Err(errno) => Err(Error::os("wait for sockets", errno)),
+    }
+}
+
+pub(crate) fn timespec(duration: Duration) -> Timespec {
+    duration.try_into().unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 })
+}
+
+pub(crate) fn set_int_option(socket: &Socket, level: i32, name: i32, value: i32) -> io::Result<()> {
+    let (fd, len) = (socket.as_raw_fd(), size_of::<i32>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `value`.
+    match unsafe { libc::setsockopt(fd, level, name, (&raw const value).cast(), len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The segments that the connection has sent again.
+pub(crate) fn retransmits(socket: &Socket) -> Result<u64, Errno> {
+    // SAFETY: `tcp_info` is plain integers.
+    let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+    // SAFETY: `tcp_info` is the type of TCP_INFO, and holds no address.
+    unsafe { get_tcp_option(socket, libc::TCP_INFO, &mut info) }?;
+    Ok(info.tcpi_total_retrans.into())
+}
+
+/// # Safety
+/// `T` is the option's type, and any address in `value` is one that the kernel may use.
+pub(super) unsafe fn get_tcp_option<T>(
+    socket: &Socket,
+    name: i32,
+    value: &mut T,
+) -> Result<(), Errno> {
+    let (fd, mut len) = (socket.as_raw_fd(), size_of::<T>() as libc::socklen_t);
+    let value = ptr::from_mut(value).cast();
+    // SAFETY: the pointer and the length describe `value`; the caller vouches for its content.
+    match unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, name, value, &mut len) } {
+        0 => Ok(()),
+        _ => Err(last_errno()),
+    }
+}
+
+/// Blocks `SIGPIPE` on this thread for good, since `splice` has no `MSG_NOSIGNAL`.
+pub(crate) fn block_sigpipe() {
+    let mut signals = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set before the other calls read it.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), ptr::null_mut());
+    }
+}
+
+pub(super) fn last_errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

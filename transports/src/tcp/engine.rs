@@ -1,0 +1,94 @@
+//! The [`Transport`] of the TCP family.
+
+use std::time::{Duration, Instant};
+
+use super::direct::Direct;
+use super::multiplexed::Multiplexed;
+use super::receiver::Receiver;
+use super::sender::Sender;
+use crate::socket::Endpoint;
+use crate::{Address, Counters, Delivery, Error, Facts, Fill, Lane, Plan, Result, Transport, Wait};
+
+/// Everything that moves bytes. A scheduler decides when.
+pub(super) struct Path<S> {
+    pub end: Endpoint,
+    pub sender: S,
+    pub receiver: Receiver,
+}
+
+enum Scheduler {
+    Unconnected,
+    Direct(Direct),
+    Multiplexed(Multiplexed),
+}
+
+pub(super) struct Engine<S> {
+    path: Path<S>,
+    scheduler: Scheduler,
+}
+
+impl<S: Sender> Engine<S> {
+    pub fn open(plan: &Plan) -> Result<(Self, Vec<Address>)> {
+        let sender = S::new(plan)?;
+        let (end, addresses) = Endpoint::open(plan, S::REFILL, 1)?;
+        let path = Path { end, sender, receiver: Receiver::Copy };
+        Ok((Self { path, scheduler: Scheduler::Unconnected }, addresses))
+    }
+}
+
+impl<S: Sender> Transport for Engine<S> {
+    fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()> {
+        let Path { end, sender, receiver } = &mut self.path;
+        end.connect(peers, deadline)?;
+        sender.attach(end)?;
+        *receiver = Receiver::new(end)?;
+        self.scheduler = if end.sockets.len() == 1 && (S::DIRECT || !end.plan.peer_of(0).sends) {
+            Scheduler::Direct(Direct::new(end)?)
+        } else {
+            Scheduler::Multiplexed(Multiplexed::new(end)?)
+        };
+        Ok(())
+    }
+
+    fn send(&mut self, lane: Lane, len: usize, count: u32, fill: Option<Fill<'_>>) -> Result<u32> {
+        let taken = self.path.end.outbox.push(lane, len, count, fill)?;
+        if let Scheduler::Multiplexed(scheduler) = &mut self.scheduler {
+            scheduler.offer(&self.path.end, lane);
+        }
+        Ok(taken)
+    }
+
+    fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
+        let staged = self.path.end.poll_pools(deliver)?;
+        let patience = match wait {
+            Wait::AtMost(patience) if !staged && !self.path.end.copies_pending() => patience,
+            _ => Duration::ZERO,
+        };
+        let moved = match &mut self.scheduler {
+            Scheduler::Direct(direct) => direct.progress(&mut self.path, patience, deliver),
+            Scheduler::Multiplexed(many) => many.progress(&mut self.path, patience, deliver),
+            Scheduler::Unconnected => Err(Error::failed("the engine is not connected")),
+        };
+        Ok(moved? | staged)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.path.end.flush()
+    }
+
+    fn quiesce(&mut self, deadline: Instant) -> Result<()> {
+        self.path.sender.quiesce(&mut self.path.end, deadline)
+    }
+
+    fn counters(&self) -> Counters {
+        let Path { end, sender, receiver } = &self.path;
+        end.counters().plus(sender.counters()).plus(receiver.counters())
+    }
+
+    fn facts(&self) -> Facts {
+        let mut facts = self.path.end.facts();
+        self.path.sender.describe(&mut facts);
+        facts.receive_copy = self.path.receiver.copy_rule();
+        facts
+    }
+}

@@ -1,0 +1,162 @@
+//! Takes bytes from a socket in each [`RxMode`].
+
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+
+use super::Step;
+use crate::memory::Deliver;
+use crate::socket::{Endpoint, lost};
+use crate::sys::{self, ReceiveWindow};
+use crate::{CopyRule, Counters, Delivery, Error, Lane, Result, RxMode};
+
+pub(super) enum Receiver {
+    Copy,
+    Discard,
+    Map(Mapper),
+}
+
+pub(super) struct Mapper {
+    window: ReceiveWindow,
+    mapped_bytes: u64,
+    unmapped_bytes: u64,
+}
+
+impl Receiver {
+    /// The receiver for a connected endpoint.
+    pub fn new(end: &Endpoint) -> Result<Self> {
+        Ok(match (end.plan.rx, end.sockets.first()) {
+            (RxMode::Discard, _) => Self::Discard,
+            (RxMode::Mmap, Some(socket)) => {
+                let window =
+                    ReceiveWindow::new(socket, end.inbox.read_bytes()).map_err(|errno| {
+                        Error::unavailable(format_args!(
+                            "this kernel cannot map a TCP socket: {errno}"
+                        ))
+                        .with_fix("use Linux 4.18 or later, or --rx copy")
+                    })?;
+                Self::Map(Mapper { window, mapped_bytes: 0, unmapped_bytes: 0 })
+            }
+            _ => Self::Copy,
+        })
+    }
+
+    /// Receives once. `Step::Short` means that the socket is drained.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        end: &mut Endpoint,
+        lane: Lane,
+        may_block: bool,
+        deliver: Deliver,
+    ) -> Result<Step> {
+        let flags = if may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let most = end.inbox.read_bytes();
+        match self {
+            Self::Copy => copy(end, lane, most, flags, deliver),
+            Self::Map(mapper) => mapper.receive(end, lane, flags, deliver),
+            Self::Discard => {
+                end.syscalls += 1;
+                let step = classify(lane, most, sys::discard(&end.sockets[lane], most, flags))?;
+                if let Step::Moved(len) | Step::Short(len) = step {
+                    deliver(Delivery { lane, len, bytes: None });
+                }
+                Ok(step)
+            }
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        let Self::Map(mapper) = self else { return Counters::default() };
+        Counters {
+            mapped_bytes: Some(mapper.mapped_bytes),
+            unmapped_bytes: Some(mapper.unmapped_bytes),
+            ..Counters::default()
+        }
+    }
+
+    pub fn copy_rule(&self) -> CopyRule {
+        match self {
+            Self::Copy => CopyRule::Once,
+            Self::Discard => CopyRule::Never,
+            Self::Map(_) => CopyRule::Observed,
+        }
+    }
+}
+
+impl Mapper {
+    fn receive(
+        &mut self,
+        end: &mut Endpoint,
+        lane: Lane,
+        flags: RecvFlags,
+        deliver: Deliver,
+    ) -> Result<Step> {
+        let mut bytes = self.map_then_copy(end, lane, deliver)?;
+        if bytes == 0 {
+            // Mapping neither waits nor reports a close. A peek does both, and consumes nothing.
+            end.syscalls += 1;
+            let peeked = rustix::net::recv(&end.sockets[lane], &mut [0], flags | RecvFlags::PEEK);
+            if let idle @ (Step::Blocked | Step::Starved) = classify(lane, 1, peeked.map(|p| p.0))?
+            {
+                return Ok(idle);
+            }
+            bytes = self.map_then_copy(end, lane, deliver)?;
+        }
+        Ok(if bytes == 0 { Step::Starved } else { Step::Moved(bytes) })
+    }
+
+    fn map_then_copy(&mut self, end: &mut Endpoint, lane: Lane, deliver: Deliver) -> Result<usize> {
+        end.syscalls += 1;
+        let (pages, unmappable) = match self.window.map_next(&end.sockets[lane]) {
+            Ok(next) => next,
+            Err(Errno::IO | Errno::NOTCONN) => return Err(end.hung_up(lane)),
+            Err(errno) => return Err(Error::os("map received pages", errno)),
+        };
+        let mut bytes = pages.len();
+        if bytes > 0 {
+            self.mapped_bytes += bytes as u64;
+            deliver(Delivery { lane, len: bytes, bytes: Some(pages) });
+        }
+        let most = unmappable.min(end.inbox.read_bytes());
+        if most > 0
+            && let Step::Moved(copied) | Step::Short(copied) =
+                copy(end, lane, most, RecvFlags::DONTWAIT, deliver)?
+        {
+            self.unmapped_bytes += copied as u64;
+            bytes += copied;
+        }
+        Ok(bytes)
+    }
+}
+
+#[inline]
+fn copy(
+    end: &mut Endpoint,
+    lane: Lane,
+    most: usize,
+    flags: RecvFlags,
+    deliver: Deliver,
+) -> Result<Step> {
+    let Some((id, start)) = end.inbox.take() else { return Ok(Step::Starved) };
+    end.syscalls += 1;
+    // SAFETY: the buffer is ours until it goes back below, and `most` is within its length.
+    let step =
+        classify(lane, most, unsafe { sys::receive(&end.sockets[lane], start, most, flags) });
+    match step {
+        Ok(Step::Moved(len) | Step::Short(len)) => end.inbox.filled(id, lane, len, deliver)?,
+        _ => end.inbox.unused(id),
+    }
+    step
+}
+
+#[inline]
+fn classify(lane: Lane, asked: usize, result: Result<usize, Errno>) -> Result<Step> {
+    match result {
+        Ok(0) => Err(lost(lane, None)),
+        Ok(bytes) if bytes == asked => Ok(Step::Moved(bytes)),
+        Ok(bytes) => Ok(Step::Short(bytes)),
+        Err(Errno::AGAIN) => Ok(Step::Blocked),
+        Err(Errno::INTR) => Ok(Step::Starved),
+        Err(errno) => Err(lost(lane, Some(errno))),
+    }
+}

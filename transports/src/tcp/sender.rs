@@ -1,0 +1,103 @@
+//! How pieces reach a socket, and the plainest way of all.
+
+use std::time::Instant;
+
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+
+use super::Step;
+use crate::memory::{Refill, Unsent};
+use crate::socket::{Endpoint, lost};
+use crate::{CopyRule, Counters, Facts, Lane, Plan, Result, sys};
+
+pub(super) trait Sender: Sized + 'static {
+    const NAME: &'static str;
+    const REFILL: Refill = Refill::InPlace;
+    /// Whether `send` honours `may_block`, and needs no `reap`.
+    const DIRECT: bool = false;
+
+    fn probe() -> Result<()> {
+        Ok(())
+    }
+
+    fn new(plan: &Plan) -> Result<Self>;
+
+    /// Prepares the connected sockets.
+    fn attach(&mut self, _end: &Endpoint) -> Result<()> {
+        Ok(())
+    }
+
+    /// Offers the kernel `piece`, which is the lane's first that is not sent.
+    fn send(
+        &mut self,
+        end: &mut Endpoint,
+        lane: Lane,
+        piece: Unsent,
+        may_block: bool,
+    ) -> Result<Step>;
+
+    /// Reads the lane's error queue, and returns whether that released anything.
+    fn reap(&mut self, _end: &mut Endpoint, _lane: Lane) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn quiesce(&mut self, _end: &mut Endpoint, _deadline: Instant) -> Result<()> {
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        Counters::default()
+    }
+
+    fn describe(&self, facts: &mut Facts);
+}
+
+/// Books the result of a call that offered `piece`.
+#[inline]
+pub(super) fn settle(
+    end: &mut Endpoint,
+    lane: Lane,
+    piece: Unsent,
+    result: Result<usize, Errno>,
+) -> Result<Step> {
+    end.syscalls += 1;
+    match result {
+        Ok(bytes) => {
+            end.outbox.sent(lane, bytes);
+            Ok(if bytes == piece.len { Step::Moved(bytes) } else { Step::Short(bytes) })
+        }
+        Err(Errno::AGAIN) => Ok(Step::Blocked),
+        Err(Errno::INTR) => Ok(Step::Starved),
+        Err(errno) => Err(lost(lane, Some(errno))),
+    }
+}
+
+/// `send`, which copies into the socket's buffer.
+pub(super) struct Copying;
+
+impl Sender for Copying {
+    const NAME: &'static str = "tcp";
+    const DIRECT: bool = true;
+
+    fn new(_plan: &Plan) -> Result<Self> {
+        Ok(Self)
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        end: &mut Endpoint,
+        lane: Lane,
+        piece: Unsent,
+        may_block: bool,
+    ) -> Result<Step> {
+        let flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
+        // SAFETY: a piece that is not sent is not released.
+        let result = unsafe { sys::send(&end.sockets[lane], piece, flags) };
+        settle(end, lane, piece, result)
+    }
+
+    fn describe(&self, facts: &mut Facts) {
+        facts.send_copy = CopyRule::Once;
+    }
+}

@@ -1,0 +1,109 @@
+//! `vmsplice` and `splice`: a piece's own pages pass through a pipe into the socket.
+//!
+//! All lanes share one pipe, so descriptors and pipe pages do not grow with the sockets. What a
+//! full socket leaves in it is thrown away when another lane's turn comes, and lent again later.
+//!
+//! On loopback and veth the pages stay referenced until the peer has read them, even after the
+//! ACK, and nothing reports when that is. So a slot is only ever refilled on fresh pages.
+
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
+use std::slice;
+
+use rustix::pipe::{self, IoSliceRaw, SpliceFlags};
+
+use super::Step;
+use super::sender::{Sender, settle};
+use crate::memory::{Refill, SMALL_PAGE_BYTES, Unsent};
+use crate::socket::Endpoint;
+use crate::{CopyRule, Error, Facts, Lane, Plan, Result, sys};
+
+/// The default of `fs.pipe-max-size`.
+const MAX_PIPE_BYTES: usize = 1 << 20;
+
+pub(super) struct Splice {
+    reader: PipeReader,
+    writer: PipeWriter,
+    sink: File,
+    pipe_bytes: usize,
+    /// The pipe holds the next `lent_bytes` of lane `borrower`.
+    borrower: Lane,
+    lent_bytes: usize,
+}
+
+impl Splice {
+    fn empty_pipe(&mut self, end: &mut Endpoint) -> Result<()> {
+        while self.lent_bytes > 0 {
+            end.syscalls += 1;
+            let flags = SpliceFlags::NONBLOCK;
+            self.lent_bytes -=
+                pipe::splice(&self.reader, None, &self.sink, None, self.lent_bytes, flags)
+                    .map_err(|errno| Error::os("empty the splice pipe", errno))?;
+        }
+        Ok(())
+    }
+
+    fn lend(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent) -> Result<()> {
+        end.syscalls += 1;
+        // SAFETY: a piece that is not sent is readable. The pipe's write end only reads it, and
+        // takes references to its pages, which are never written again.
+        let lent = unsafe {
+            let bytes = IoSliceRaw::from_slice(slice::from_raw_parts(piece.start, piece.len));
+            pipe::vmsplice(&self.writer, &[bytes], SpliceFlags::NONBLOCK)
+        };
+        self.lent_bytes = lent.map_err(|errno| Error::os("lend pages with vmsplice", errno))?;
+        self.borrower = lane;
+        Ok(())
+    }
+}
+
+impl Sender for Splice {
+    const NAME: &'static str = "tcp-splice";
+    const REFILL: Refill = Refill::FreshPages;
+
+    fn probe() -> Result<()> {
+        let (_reader, writer) = io::pipe().map_err(|e| Error::os("create a pipe", e))?;
+        // SAFETY: the bytes are static, and the pipe's write end only reads them.
+        unsafe { pipe::vmsplice(&writer, &[IoSliceRaw::from_slice(b"?")], SpliceFlags::NONBLOCK) }
+            .map(drop)
+            .map_err(|errno| {
+                Error::unavailable(format_args!("vmsplice is refused here: {errno}"))
+                    .with_fix("allow vmsplice in the container's seccomp profile")
+            })
+    }
+
+    fn new(plan: &Plan) -> Result<Self> {
+        Self::probe()?;
+        sys::block_sigpipe();
+        let (reader, writer) = io::pipe().map_err(|e| Error::os("create a pipe", e))?;
+        let sink = File::options().write(true).open("/dev/null");
+        let sink = sink.map_err(|e| Error::os("open /dev/null", e))?;
+        // A piece may straddle one page more than its length. Past the user's allowance of pipe
+        // pages a smaller pipe does, at more calls for each piece; the facts give its size.
+        let mut wanted = (plan.piece_bytes + SMALL_PAGE_BYTES).min(MAX_PIPE_BYTES);
+        while wanted > SMALL_PAGE_BYTES && pipe::fcntl_setpipe_size(&writer, wanted).is_err() {
+            wanted /= 2;
+        }
+        let pipe_bytes =
+            pipe::fcntl_getpipe_size(&writer).map_err(|e| Error::os("read the pipe's size", e))?;
+        Ok(Self { reader, writer, sink, pipe_bytes, borrower: 0, lent_bytes: 0 })
+    }
+
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent, _: bool) -> Result<Step> {
+        if self.borrower != lane || self.lent_bytes == 0 {
+            self.empty_pipe(end)?;
+            self.lend(end, lane, piece)?;
+        }
+        let mut flags = SpliceFlags::NONBLOCK;
+        flags.set(SpliceFlags::MORE, self.lent_bytes < piece.len);
+        let socket = &end.sockets[lane];
+        let result = pipe::splice(&self.reader, None, socket, None, self.lent_bytes, flags);
+        self.lent_bytes -= result.unwrap_or(0);
+        settle(end, lane, piece, result)
+    }
+
+    fn describe(&self, facts: &mut Facts) {
+        facts.send_copy = CopyRule::Never;
+        facts.settings.insert("pipe_bytes".into(), self.pipe_bytes.to_string());
+    }
+}

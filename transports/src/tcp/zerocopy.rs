@@ -1,0 +1,140 @@
+//! `MSG_ZEROCOPY`: the kernel pins a piece, and says on the error queue when it has let go.
+//!
+//! It holds the pages by reference, so unmapping them early is safe. Only refilling is not.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use socket2::{Domain, Socket, Type};
+
+use super::Step;
+use super::sender::{Sender, settle};
+use crate::memory::{PieceId, Unsent};
+use crate::socket::{Endpoint, ZeroCopyLedger, lost};
+use crate::{Counters, Error, Facts, Lane, Plan, Result, sys};
+
+const SEND_FLAGS: SendFlags =
+    SendFlags::from_bits_retain(libc::MSG_ZEROCOPY as u32).union(SendFlags::DONTWAIT);
+/// Short sends make more calls than pieces.
+const SPARE_LOANS: usize = 64;
+
+/// A lane's send calls, in the kernel's numbering, from the oldest that it still holds.
+struct Loans {
+    oldest_send: u32,
+    /// `None` where the notification came out of order.
+    pieces: VecDeque<Option<PieceId>>,
+}
+
+pub(super) struct ZeroCopy {
+    loans: Vec<Loans>,
+    outstanding: usize,
+    ledger: ZeroCopyLedger,
+}
+
+fn enable(socket: &Socket) -> io::Result<()> {
+    sys::set_int_option(socket, libc::SOL_SOCKET, libc::SO_ZEROCOPY, 1)
+}
+
+impl Sender for ZeroCopy {
+    const NAME: &'static str = "tcp-zc";
+
+    fn probe() -> Result<()> {
+        Socket::new(Domain::IPV4, Type::STREAM, None).and_then(|s| enable(&s)).map_err(|e| {
+            Error::unavailable(format_args!("this kernel refuses SO_ZEROCOPY: {e}"))
+                .with_fix("use Linux 4.14 or later, outside any sandbox that emulates it")
+        })
+    }
+
+    fn new(plan: &Plan) -> Result<Self> {
+        Self::probe()?;
+        let loans = (0..plan.lanes()).map(|lane| {
+            let most =
+                if plan.peer_of(lane).sends { plan.window as usize + SPARE_LOANS } else { 0 };
+            Loans { oldest_send: 0, pieces: VecDeque::with_capacity(most) }
+        });
+        Ok(Self { loans: loans.collect(), outstanding: 0, ledger: ZeroCopyLedger::new(plan)? })
+    }
+
+    fn attach(&mut self, end: &Endpoint) -> Result<()> {
+        end.configure("set SO_ZEROCOPY", enable)
+    }
+
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent, _: bool) -> Result<Step> {
+        let loans = &mut self.loans[lane].pieces;
+        if loans.len() == loans.capacity() {
+            return Ok(Step::Blocked);
+        }
+        // SAFETY: a piece that is not sent is not released, and `hold` keeps it so afterwards.
+        let result = unsafe { sys::send(&end.sockets[lane], piece, SEND_FLAGS) };
+        match result {
+            Ok(_) => {
+                end.outbox.hold(lane, piece.id);
+                loans.push_back(Some(piece.id));
+                self.outstanding += 1;
+                self.ledger.accepted();
+            }
+            Err(Errno::NOBUFS) => {
+                end.syscalls += 1;
+                self.ledger.refused(self.outstanding > 0)?;
+                return Ok(if loans.is_empty() { Step::Starved } else { Step::Blocked });
+            }
+            Err(_) => {}
+        }
+        settle(end, lane, piece, result)
+    }
+
+    fn reap(&mut self, end: &mut Endpoint, lane: Lane) -> Result<bool> {
+        let before = self.outstanding;
+        let loans = &mut self.loans[lane];
+        while !loans.pieces.is_empty() {
+            end.syscalls += 1;
+            let next = sys::next_notification(&end.sockets[lane]);
+            let Some(run) = next.map_err(|errno| lost(lane, Some(errno)))? else { break };
+            let skipped = run.first_send.wrapping_sub(loans.oldest_send) as usize;
+            let returned = loans.pieces.iter_mut().skip(skipped).take(run.sends as usize);
+            for piece in returned.filter_map(Option::take) {
+                end.outbox.let_go(lane, piece);
+                self.outstanding -= 1;
+            }
+            while loans.pieces.pop_front_if(|piece| piece.is_none()).is_some() {
+                loans.oldest_send = loans.oldest_send.wrapping_add(1);
+            }
+            self.ledger.notified(run.sends.into(), run.copied);
+        }
+        Ok(self.outstanding < before)
+    }
+
+    fn quiesce(&mut self, end: &mut Endpoint, deadline: Instant) -> Result<()> {
+        for lane in 0..end.sockets.len() {
+            while !self.loans[lane].pieces.is_empty() {
+                let left = deadline.saturating_duration_since(Instant::now());
+                let mut fds = [PollFd::new(&end.sockets[lane], PollFlags::empty())];
+                sys::poll(&mut fds, left)?;
+                let hung_up = fds[0].revents().contains(PollFlags::HUP);
+                match self.reap(end, lane)? {
+                    false if hung_up => return Err(end.hung_up(lane)),
+                    false if left.is_zero() => {
+                        return Err(Error::failed(format_args!(
+                            "the kernel still holds {} zero-copy sends",
+                            self.outstanding
+                        )));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        self.ledger.counters()
+    }
+
+    fn describe(&self, facts: &mut Facts) {
+        self.ledger.describe(facts);
+    }
+}
