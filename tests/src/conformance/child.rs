@@ -1,0 +1,138 @@
+//! Runs each scenario in a process of its own: this test binary again, filtered to one test.
+
+use std::io::{self, Write};
+use std::net::{Ipv6Addr, TcpListener};
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, panic, thread};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wirecost_transports::{Error, ErrorKind, Result};
+
+use super::{CountingAllocator, Scenario, Subject, exchange};
+
+const JOB_VARIABLE: &str = "WIRECOST_CONFORMANCE_JOB";
+/// A plugin may exit with status 0, so success needs the child's word too.
+const PASSED: &str = "conformance passed";
+const SKIPPED: &str = "conformance skipped: ";
+const NOBODY: u32 = 65534;
+const DEFAULT_MEMLOCK_BYTES: u64 = 8 << 20;
+
+/// The body of the test whose full path, from the crate's name on, is `test_path`.
+///
+/// # Panics
+/// When a scenario fails.
+pub fn run(
+    test_path: &str,
+    subject: impl FnOnce() -> Result<Subject, String>,
+    scenarios: &[Scenario],
+) {
+    let (_crate, test) = test_path.split_once("::").expect("a path starts with its crate");
+    if let Ok(job) = env::var(JOB_VARIABLE) {
+        let (subject, index): (Subject, usize) = serde_json::from_str(&job).expect("a valid job");
+        return be_child(&subject, &scenarios[index]);
+    }
+    let subject = match subject() {
+        Ok(subject) => subject,
+        Err(reason) => return say_skipped(test, &reason),
+    };
+    for (index, scenario) in scenarios.iter().enumerate() {
+        if let Some(reason) =
+            exemption(&subject, scenario).or_else(|| spawn(test, &subject, scenario, index))
+        {
+            say_skipped(&format!("{test} ({})", scenario.name), &reason);
+        }
+    }
+}
+
+/// Writes past the test runner's capture, which would hide the reason.
+fn say_skipped(what: &str, reason: &str) {
+    let _ = io::stderr().write_all(format!("skipped {what}: {reason}\n").as_bytes());
+}
+
+fn exemption(subject: &Subject, scenario: &Scenario) -> Option<String> {
+    if let Some((_, reason)) = subject.exemptions.iter().find(|(name, _)| name == scenario.name) {
+        return Some(reason.clone());
+    }
+    if scenario.ipv6 && !subject.sites.iter().all(|site| site.ip.is_loopback()) {
+        return Some("the ends are not on loopback".into());
+    }
+    if scenario.ipv6 && TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_err() {
+        return Some("this host has no IPv6 loopback address".into());
+    }
+    let check = |engine| subject.backend().check(&scenario.plan(subject, engine)).err();
+    (0..scenario.engines).find_map(check).map(|refusal| refusal.cause)
+}
+
+/// Returns the reason if the child skipped the scenario.
+fn spawn(test: &str, subject: &Subject, scenario: &Scenario, index: usize) -> Option<String> {
+    let log = tempfile::NamedTempFile::new().expect("a log file");
+    let to_log = || log.as_file().try_clone().expect("a second descriptor");
+    let mut child = Command::new(env::current_exe().expect("the test binary's path"))
+        .args([test, "--exact", "--nocapture", "--include-ignored"])
+        .envs(subject.backend().environment(&scenario.plan(subject, 0)))
+        .envs(subject.environment.iter().cloned())
+        .env(JOB_VARIABLE, serde_json::to_string(&(subject, index)).expect("plain data"))
+        .stdin(Stdio::null())
+        .stdout(to_log())
+        .stderr(to_log())
+        .spawn()
+        .expect("the test binary starts");
+    let deadline = Instant::now() + subject.deadline;
+    let status = loop {
+        match child.try_wait().expect("the child is ours") {
+            Some(status) => break Some(status),
+            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(2)),
+            None => break child.kill().and_then(|()| child.wait()).ok().and(None),
+        }
+    };
+    let output = fs::read(log.path()).expect("the log is readable");
+    let output = String::from_utf8_lossy(&output);
+    let name = scenario.name;
+    let status =
+        status.unwrap_or_else(|| panic!("`{name}` hung for {:?}\n{output}", subject.deadline));
+    let skipped = output.lines().find_map(|line| line.split_once(SKIPPED));
+    let finished = skipped.is_some() || output.contains(PASSED);
+    assert!(status.success() && finished, "`{name}` failed ({status})\n{output}");
+    skipped.map(|(_, reason)| reason.to_owned())
+}
+
+fn be_child(subject: &Subject, scenario: &Scenario) {
+    // The other engines would wait at a barrier for one that panicked.
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report(info);
+        process::exit(101);
+    }));
+    if CountingAllocator::count() == 0 {
+        println!("allocations go unchecked: CountingAllocator is not the global allocator");
+    }
+    match prepare(subject, scenario).and_then(|()| exchange(subject, scenario)) {
+        Ok(_) => println!("{PASSED}"),
+        Err(error) if error.kind == ErrorKind::Failed => panic!("{error}"),
+        Err(error) if error.kind == ErrorKind::Unavailable && subject.required => panic!("{error}"),
+        Err(error) => println!("{SKIPPED}{error}"),
+    }
+}
+
+fn prepare(subject: &Subject, scenario: &Scenario) -> Result<()> {
+    let files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
+        .map_err(|errno| Error::os("raise the open-file limit", errno))?;
+    let needed = 2 * u64::from(scenario.sockets.min(subject.max_sockets)) + 64;
+    if files.is_some_and(|files| files < needed) {
+        return Err(Error::unsupported(format_args!("the open-file limit is below {needed}")));
+    }
+    if subject.ordinary_user {
+        let hard = getrlimit(Resource::Memlock).maximum.unwrap_or(u64::MAX);
+        let bytes = Some(hard.min(DEFAULT_MEMLOCK_BYTES));
+        setrlimit(Resource::Memlock, Rlimit { current: bytes, maximum: bytes })
+            .map_err(|errno| Error::os("lower the memlock limit", errno))?;
+        // SAFETY: `setuid` touches no memory of ours, and glibc applies it to every thread.
+        if rustix::process::geteuid().is_root() && unsafe { libc::setuid(NOBODY) } != 0 {
+            let error = io::Error::last_os_error();
+            return Err(Error::unavailable(format_args!("cannot give up root: {error}")));
+        }
+    }
+    Ok(())
+}
