@@ -17,6 +17,7 @@ mod tcp;
 
 pub mod gpu;
 pub mod memory;
+pub mod verbs;
 
 pub use api::{Address, Backend, Delivery, EnvironmentDefaults, Fill, Lane, Transport, Wait};
 pub use cadence::{Cadence, CadenceCursor};

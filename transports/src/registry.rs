@@ -4,5 +4,12 @@ use crate::Backend;
 
 /// Every built-in back end, in the order that reports list them.
 pub fn backends() -> Vec<&'static dyn Backend> {
-    vec![crate::tcp::TCP, crate::tcp::TCP_ZC, crate::tcp::TCP_SPLICE]
+    vec![
+        crate::tcp::TCP,
+        crate::tcp::TCP_ZC,
+        crate::tcp::TCP_SPLICE,
+        &crate::verbs::Mode::Send,
+        &crate::verbs::Mode::Write,
+        &crate::verbs::Mode::Read,
+    ]
 }

@@ -1,0 +1,142 @@
+//! A lane's work requests.
+
+use std::mem;
+
+use super::{Connection, Shared};
+use crate::Result;
+use crate::verbs::Mode;
+use crate::verbs::queue_pair::RequestList;
+use crate::verbs::sys::*;
+use crate::verbs::wire::{Notice, Receipt};
+
+/// A READ is delivered only once a completion covers it, so large ones get their own.
+const READ_SIGNAL_BYTES: usize = 64 << 10;
+
+impl Connection {
+    /// Posts all that can go, and returns whether any piece was among it.
+    ///
+    /// Credits wait for this call, which follows the caller's reply to a delivery. So in
+    /// ping-pong they always find a message to ride on.
+    #[inline]
+    pub(in crate::verbs) fn transmit(&mut self, shared: &mut Shared) -> Result<bool> {
+        if self.receives_to_post > 0 {
+            self.post_receives(shared)?;
+        }
+        let credits_due = self.credits_owed >= self.credit_batch;
+        if self.queued.is_empty() && self.offered == 0 && !credits_due && !self.must_ping {
+            return Ok(false);
+        }
+        let list = &mut shared.sends;
+        let moved = match shared.mode {
+            Mode::Send => self.push_pieces(IBV_WR_SEND_WITH_IMM, list),
+            Mode::Write => self.push_pieces(IBV_WR_RDMA_WRITE_WITH_IMM, list),
+            Mode::Read => self.offer_pieces(list) | self.read_pieces(list),
+        };
+        if (self.credits_owed >= self.credit_batch || self.must_ping) && self.send_queue_room > 0 {
+            self.notify(0, list);
+        }
+        // SAFETY: the requests name slots of the engine's buffers, which outlive the queue pair.
+        // Slots are lent to the caller only under `inspect`, where no two pieces in flight share
+        // one, and never while they are in flight.
+        unsafe { self.pair.post_sends(list) }?;
+        Ok(moved)
+    }
+
+    pub(super) fn post_receives(&mut self, shared: &mut Shared) -> Result<()> {
+        let takes_payload = shared.mode == Mode::Send && self.layout.receive_depth > 0;
+        let length = if takes_payload { shared.piece_bytes } else { 0 };
+        let id = Receipt::default().to_id(self.lane);
+        for _ in 0..mem::take(&mut self.receives_to_post) {
+            shared.receives.push(self.receive_slots_for(length)).wr_id = id;
+        }
+        // SAFETY: as in `transmit`.
+        unsafe { self.pair.post_receives(&mut shared.receives) }
+    }
+
+    #[inline]
+    fn receive_slots_for(&mut self, length: usize) -> ibv_sge {
+        if length == 0 { ibv_sge::default() } else { self.receive_slots.take(length) }
+    }
+
+    /// Counts one request against the send queue, and gives its id and flags.
+    #[inline]
+    fn enter(&mut self, pieces: u32, signal: bool) -> (u64, u32) {
+        self.send_queue_room -= 1;
+        self.unsignalled.requests += 1;
+        self.unsignalled.pieces += pieces;
+        if signal || self.unsignalled.requests >= self.signal_interval {
+            (mem::take(&mut self.unsignalled).to_id(self.lane), IBV_SEND_SIGNALED)
+        } else {
+            (self.unsignalled.to_id(self.lane), 0)
+        }
+    }
+
+    #[inline]
+    fn notice(&mut self, offered: u32) -> u32 {
+        Notice { offered, credits: mem::take(&mut self.credits_owed) }.to_immediate()
+    }
+
+    fn notify(&mut self, offered: u32, list: &mut RequestList<ibv_send_wr>) {
+        let request = list.push(ibv_sge::default());
+        let signal = mem::take(&mut self.must_ping);
+        (request.wr_id, request.send_flags) = self.enter(0, signal);
+        request.opcode = IBV_WR_SEND_WITH_IMM;
+        request.imm_data = self.notice(offered);
+    }
+
+    fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
+        let allowed = self.send_queue_room.min(self.credit_limit - self.uncredited);
+        let mut left = allowed;
+        while left > 0
+            && let Some((piece_bytes, in_run)) = self.queued.pop_front()
+        {
+            let count = in_run.min(left);
+            let fits_inline = piece_bytes <= self.pair.inline_bytes as usize;
+            let inline = if fits_inline { IBV_SEND_INLINE } else { 0 };
+            for _ in 0..count {
+                let request = list.push(self.send_slots.take(piece_bytes));
+                let (id, signal) = self.enter(1, false);
+                request.wr_id = id;
+                request.opcode = opcode;
+                request.send_flags = signal | inline;
+                request.imm_data = self.notice(0);
+                request.remote_addr = self.remote_slots.take();
+                request.rkey = self.remote_key;
+            }
+            if count < in_run {
+                self.queued.push_front((piece_bytes, in_run - count));
+            }
+            left -= count;
+        }
+        self.uncredited += allowed - left;
+        left < allowed
+    }
+
+    fn offer_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
+        if self.queued.is_empty() || self.send_queue_room == 0 {
+            return false;
+        }
+        let count = self.queued.drain(..).map(|(_, count)| count).sum();
+        self.uncredited += count;
+        self.notify(count, list);
+        true
+    }
+
+    fn read_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
+        let free_slots = self.layout.receive_depth - self.reading;
+        let count = self.offered.min(free_slots).min(self.send_queue_room);
+        for left in (0..count).rev() {
+            let piece_bytes = self.lengths_to_read.next().expect("offers come only where planned");
+            let request = list.push(self.receive_slots.take(piece_bytes));
+            let unsignalled_bytes = (self.unsignalled.pieces as usize + 1) * piece_bytes;
+            let signal = left == 0 || unsignalled_bytes >= READ_SIGNAL_BYTES;
+            (request.wr_id, request.send_flags) = self.enter(1, signal);
+            request.opcode = IBV_WR_RDMA_READ;
+            request.remote_addr = self.remote_slots.take();
+            request.rkey = self.remote_key;
+        }
+        self.offered -= count;
+        self.reading += count;
+        count > 0
+    }
+}

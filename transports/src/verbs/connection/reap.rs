@@ -1,0 +1,89 @@
+//! A lane's completions.
+
+use super::{Connection, Shared};
+use crate::verbs::Mode;
+use crate::verbs::sys::{IBV_WC_WITH_IMM, ibv_wc};
+use crate::verbs::wire::{Notice, Receipt};
+use crate::{Delivery, Error, Result};
+
+impl Connection {
+    /// Takes in a successful completion, and returns whether any piece advanced by it.
+    #[inline]
+    pub(in crate::verbs) fn complete(
+        &mut self,
+        completion: &ibv_wc,
+        receipt: Receipt,
+        shared: &mut Shared,
+        deliver: &mut dyn FnMut(Delivery<'_>),
+    ) -> Result<bool> {
+        self.heard = true;
+        if receipt.requests == 0 {
+            return self.receive(completion, shared, deliver);
+        }
+        self.send_queue_room += receipt.requests;
+        if shared.mode == Mode::Read {
+            self.reading -= receipt.pieces;
+            for _ in 0..receipt.pieces {
+                let len = self.lengths_to_deliver.next().expect("the piece was read");
+                self.deliver(len, shared, deliver)?;
+            }
+        } else {
+            self.held -= receipt.pieces;
+        }
+        Ok(receipt.pieces > 0)
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        completion: &ibv_wc,
+        shared: &mut Shared,
+        deliver: &mut dyn FnMut(Delivery<'_>),
+    ) -> Result<bool> {
+        self.receives_to_post += 1;
+        let has_notice = completion.wc_flags & IBV_WC_WITH_IMM != 0;
+        let notice = Notice::from_immediate(if has_notice { completion.imm_data } else { 0 });
+        let len = completion.byte_len as usize;
+        let expects_payload =
+            shared.mode != Mode::Read && self.credits_owed < self.layout.receive_depth;
+        if notice.credits > self.uncredited
+            || notice.offered + self.offered + self.reading > self.offer_limit
+            || len > if expects_payload { shared.piece_bytes } else { 0 }
+        {
+            return Err(Error::failed(format_args!(
+                "the RDMA peer broke the protocol on lane {}: {len} bytes with {notice:?}",
+                self.lane
+            )));
+        }
+        self.uncredited -= notice.credits;
+        self.offered += notice.offered;
+        if shared.mode == Mode::Read {
+            self.held -= notice.credits;
+        }
+        if len > 0 {
+            self.deliver(len, shared, deliver)?;
+        } else if shared.mode == Mode::Send {
+            // An empty message uses up its receive's slot like any other.
+            self.receive_slots.caller.take();
+        }
+        Ok(len > 0 || notice != Notice::default())
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        len: usize,
+        shared: &mut Shared,
+        deliver: &mut dyn FnMut(Delivery<'_>),
+    ) -> Result<()> {
+        let bytes = match &mut shared.incoming {
+            Some(buffer) if shared.inspect => {
+                Some(buffer.region().view(self.receive_slots.caller.take() as usize, len)?)
+            }
+            _ => None,
+        };
+        deliver(Delivery { lane: self.lane, len, bytes });
+        self.credits_owed += 1;
+        Ok(())
+    }
+}

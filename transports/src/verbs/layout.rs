@@ -1,0 +1,208 @@
+//! How deep each lane's queues are, and where its pieces lie in the engine's two buffers.
+
+use super::Mode;
+use crate::{Error, Lane, Plan, Result};
+
+/// The most pieces in flight on a lane. Counts travel in 16 bits.
+pub(super) const MAX_DEPTH: u32 = 1 << 14;
+/// Send-queue entries beyond the payload's, for empty messages.
+const SPARE_SENDS: u32 = 16;
+/// Receives beyond the payload's: two for credits, a liveness probe and the closing message.
+/// Should more come, the device retries them.
+const SPARE_RECEIVES: u32 = 4;
+/// Credits per piece of window, so that the sender never waits for them while the receiver keeps up.
+const CREDITS_PER_WINDOW: u32 = 4;
+const CACHE_LINE_BYTES: usize = 64;
+
+/// The slots of one lane and direction, used in rotation.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Slots {
+    pub first: usize,
+    pub count: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LaneLayout {
+    pub send_slots: Slots,
+    pub receive_slots: Slots,
+    /// The most pieces between `send` and their release. Zero if the lane sends none.
+    pub send_depth: u32,
+    /// The most pieces on their way into our slots. Zero if the lane receives none.
+    pub receive_depth: u32,
+    pub send_queue: u32,
+    pub receive_queue: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub lanes: Vec<LaneLayout>,
+    pub send_bytes: usize,
+    pub receive_bytes: usize,
+    /// The plan's window, or less where the device's queues are too short for it.
+    pub window: u32,
+}
+
+/// The distance between slots.
+pub(super) fn stride_bytes(piece_bytes: usize) -> usize {
+    piece_bytes.next_multiple_of(CACHE_LINE_BYTES)
+}
+
+/// Deals one direction's working set out to its lanes.
+struct Dealer {
+    exclusive: bool,
+    total: usize,
+    share: usize,
+    next: usize,
+    used: usize,
+}
+
+impl Dealer {
+    fn new(plan: &Plan, lanes: usize) -> Self {
+        let total = (plan.working_set_bytes / stride_bytes(plan.piece_bytes)).max(1);
+        let share = (total / lanes.max(1)).max(1);
+        Self { exclusive: plan.inspect, total, share, next: 0, used: 0 }
+    }
+
+    /// A lane's slots, and how many of `wanted` pieces may be in flight in them. `spare` more
+    /// slots may be taken by messages without payload.
+    fn deal(&mut self, wanted: u32, spare: u32) -> (Slots, u32) {
+        let mut slots = Slots { first: self.next, count: self.share };
+        let mut depth = wanted;
+        if self.exclusive {
+            slots.count = self.share.max(spare as usize + 1);
+            depth = (slots.count - spare as usize).min(wanted as usize) as u32;
+        } else {
+            // Nobody writes or reads the payload, so pieces and even lanes may share a slot.
+            slots.first %= self.total;
+        }
+        self.next += slots.count;
+        self.used = self.used.max(slots.first + slots.count);
+        (slots, depth)
+    }
+}
+
+impl Layout {
+    /// `max_queue` and `max_completions` are the device's limits.
+    pub(super) fn new(
+        mode: Mode,
+        plan: &Plan,
+        max_queue: u32,
+        max_completions: u32,
+    ) -> Result<Self> {
+        // When a queue pair fails, every request completes, signalled or not.
+        let queue_limit = max_queue.min(max_completions / 2 / plan.lanes() as u32).min(MAX_DEPTH);
+        let window = plan.window.min(queue_limit.saturating_sub(SPARE_SENDS) / 2);
+        if window == 0 {
+            return Err(Error::unavailable(format_args!(
+                "the RDMA device's {max_completions} completions are too few for {} queue pairs",
+                plan.lanes()
+            ))
+            .with_fix("lower --sockets or --ranks"));
+        }
+        let (wanted_receives, spare_slots) = match mode {
+            Mode::Read => (window, 0),
+            Mode::Write => (CREDITS_PER_WINDOW * window, 0),
+            Mode::Send => (CREDITS_PER_WINDOW * window, SPARE_RECEIVES),
+        };
+        let wanted_receives = wanted_receives.min(queue_limit - SPARE_RECEIVES);
+
+        let sends = |&lane: &Lane| plan.peer_of(lane).sends;
+        let receives = |&lane: &Lane| plan.peer_of(lane).receives;
+        let mut sending = Dealer::new(plan, (0..plan.lanes()).filter(sends).count());
+        let mut receiving = Dealer::new(plan, (0..plan.lanes()).filter(receives).count());
+        let lanes = (0..plan.lanes()).map(|lane| {
+            let (send_slots, send_depth) =
+                if sends(&lane) { sending.deal(window, 0) } else { Default::default() };
+            let (receive_slots, receive_depth) = if receives(&lane) {
+                receiving.deal(wanted_receives, spare_slots)
+            } else {
+                Default::default()
+            };
+            let (send_queue, receive_queue) = match mode {
+                // Each of the peer's pieces may be announced by itself, and credits come oftener.
+                Mode::Read => (send_depth + receive_depth, window + SPARE_RECEIVES),
+                Mode::Send | Mode::Write => (send_depth, receive_depth),
+            };
+            LaneLayout {
+                send_slots,
+                receive_slots,
+                send_depth,
+                receive_depth,
+                send_queue: send_queue + SPARE_SENDS,
+                receive_queue: receive_queue + SPARE_RECEIVES,
+            }
+        });
+        let lanes = lanes.collect();
+        let stride = stride_bytes(plan.piece_bytes);
+        let (send_bytes, receive_bytes) = (sending.used * stride, receiving.used * stride);
+        Ok(Self { lanes, send_bytes, receive_bytes, window })
+    }
+}
+
+/// A position in a lane's slots, here or at the peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Ring {
+    start: u64,
+    end: u64,
+    stride: u64,
+    next: u64,
+}
+
+impl Ring {
+    pub(super) fn new(start: u64, slots: u64, piece_bytes: usize) -> Self {
+        let stride = stride_bytes(piece_bytes) as u64;
+        Self { start, end: start + slots * stride, stride, next: start }
+    }
+
+    /// The address of the next slot.
+    #[inline]
+    pub(super) fn take(&mut self) -> u64 {
+        let slot = self.next;
+        self.next = if slot + self.stride < self.end { slot + self.stride } else { self.start };
+        slot
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::verbs::tests::plan;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn slots_and_queues_stay_within_their_bounds(
+            mode in prop::sample::select(vec![Mode::Send, Mode::Write, Mode::Read]),
+            lanes in 1..40usize,
+            piece_bytes in 1..300_000usize,
+            window in 1..5000u32,
+            working_set_bytes in 0..8_000_000usize,
+            inspect: bool,
+        ) {
+            let plan = Plan { piece_bytes, window, working_set_bytes, inspect, ..plan(lanes) };
+            let layout = Layout::new(mode, &plan, 8192, 32767).unwrap();
+            let stride = stride_bytes(piece_bytes);
+            let entries = layout.lanes.iter().map(|lane| lane.send_queue + lane.receive_queue);
+            prop_assert!(entries.sum::<u32>() <= 32767);
+            prop_assert!(inspect || layout.receive_bytes <= working_set_bytes.max(stride));
+            let mut free_from = 0;
+            for lane in layout.lanes {
+                let Slots { first, count } = lane.receive_slots;
+                prop_assert!((1..=window).contains(&lane.send_depth) && lane.receive_depth > 0);
+                prop_assert!(lane.send_queue.max(lane.receive_queue) <= 8192);
+                prop_assert!((first + count) * stride <= layout.receive_bytes);
+                if inspect {
+                    let posted =
+                        if mode == Mode::Send { lane.receive_queue } else { lane.receive_depth };
+                    prop_assert!(first >= free_from && posted as usize <= count);
+                    prop_assert!(lane.send_depth as usize <= lane.send_slots.count);
+                }
+                free_from = first + count;
+            }
+        }
+    }
+}

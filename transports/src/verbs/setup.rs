@@ -1,0 +1,230 @@
+//! Opening an engine: the device, its queues and buffers, and the record of what was chosen.
+
+use std::rc::Rc;
+
+use super::Mode;
+use super::completions::CompletionQueue;
+use super::connection::{Connection, Shared};
+use super::context::{Opened, open_devices};
+use super::domain::{Buffer, Domain};
+use super::endpoint::{Endpoint, NUMBER_LIMIT, PATH_MTUS};
+use super::engine::Engine;
+use super::inventory::GidKind;
+use super::layout::Layout;
+use super::queue_pair::{Path, QueuePair, RequestList};
+use super::route::{self, Route};
+use super::sys::*;
+use super::{SOFTWARE_ENGINE, ipoib};
+use crate::{CopyRule, Error, Facts, Memory, Peer, Plan, Result, Site};
+
+/// Pieces up to this size are copied into the work request, which saves the NIC a PCIe read.
+const MAX_INLINE_BYTES: usize = 220;
+const HOP_LIMIT: u8 = 64;
+
+/// Opens the device that `site` leads to.
+pub(super) fn locate(site: &Site) -> Result<(Opened, Route)> {
+    if let Some(mtu_bytes) = site.rdma.mtu_bytes.filter(|&bytes| bytes < PATH_MTUS[0]) {
+        return Err(Error::failed(format_args!("no RDMA path MTU is as low as {mtu_bytes}"))
+            .with_fix("choose 256, 512, 1024, 2048 or 4096"));
+    }
+    let all = open_devices()?;
+    let devices: Vec<_> = all.iter().map(|opened| &opened.device).collect();
+    let route = route::choose(&devices, site, ipoib::port_guid(site.ip.to_canonical()))?;
+    let opened = all.into_iter().find(|opened| opened.device.name == route.device);
+    Ok((opened.expect("the route is over one of these"), route))
+}
+
+/// The largest path MTU that this end allows.
+pub(super) fn mtu_bytes(route: &Route, site: &Site) -> u32 {
+    1 << route.port.mtu_bytes.min(site.rdma.mtu_bytes.unwrap_or(u32::MAX)).ilog2()
+}
+
+/// This end of the link with one peer.
+pub(super) struct Link {
+    pub plan: Peer,
+    pub endpoint: Endpoint,
+    /// Both ends and the path, for error messages.
+    pub description: String,
+}
+
+/// What an engine keeps in order to connect, and to say what ran.
+pub(super) struct Setup {
+    route: Route,
+    traffic_class: u8,
+    reads_issued: u8,
+    pub links: Vec<Link>,
+    pub facts: Facts,
+}
+
+pub(super) fn open(mode: Mode, plan: &Plan) -> Result<Engine> {
+    let (Opened { context, limits, .. }, route) = locate(&plan.site)?;
+    if plan.piece_bytes > route.port.max_message_bytes as usize {
+        return Err(Error::unavailable(format_args!(
+            "{} sends at most {} bytes at a time",
+            route.device, route.port.max_message_bytes
+        ))
+        .with_fix("lower --chunk or --batch"));
+    }
+    let layout = Layout::new(mode, plan, limits.max_qp_wr as u32, limits.max_cqe as u32)?;
+    let domain = Domain::new(context)?;
+    let shared = allocate(mode, plan, &layout, &domain)?;
+    let entries = layout.lanes.iter().map(|lane| lane.send_queue + lane.receive_queue).sum();
+    let completions = CompletionQueue::new(&domain, entries)?;
+
+    // The CPU does the inlining, so it cannot serve GPU memory; a READ has nothing to inline.
+    let inlines = mode != Mode::Read && plan.memory == Memory::Host;
+    let mut inline_bytes = if inlines { plan.piece_bytes.min(MAX_INLINE_BYTES) as u32 } else { 0 };
+    let mut lanes = Vec::new();
+    for (lane, lane_layout) in layout.lanes.iter().enumerate() {
+        let capacity = ibv_qp_cap {
+            max_send_wr: lane_layout.send_queue,
+            max_recv_wr: lane_layout.receive_queue,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: inline_bytes,
+        };
+        let link = plan.peer_of(lane);
+        let access = mode.remote_access(link.sends, link.receives);
+        let pair = QueuePair::new(&completions, capacity, route.port.number, access)?;
+        inline_bytes = pair.inline_bytes;
+        lanes.push(Connection::new(pair, lane, *lane_layout, plan, &shared));
+    }
+
+    let reads = |limit: i32| limit.clamp(1, u8::MAX.into()) as u8;
+    let link = |(peer, lanes): (&Peer, &[Connection])| Link {
+        plan: peer.clone(),
+        description: String::new(),
+        endpoint: Endpoint {
+            mode,
+            nonce: plan.nonce,
+            piece_bytes: plan.piece_bytes,
+            gid: route.gid.value,
+            gid_index: route.gid.index,
+            gid_kind: route.gid.kind,
+            lid: route.port.lid,
+            software: route.software,
+            mtu_bytes: mtu_bytes(&route, &plan.site),
+            // Differs between trials, so that a late packet of the last one fits nowhere.
+            first_packet: u128::from_le_bytes(plan.nonce) as u32 % NUMBER_LIMIT,
+            reads_served: reads(limits.max_qp_rd_atom),
+            lanes: lanes.iter().map(|lane| lane.endpoint(mode)).collect(),
+        },
+    };
+    let setup = Setup {
+        links: plan.peers.iter().zip(lanes.chunks(plan.lanes_per_peer())).map(link).collect(),
+        facts: facts(plan, &route, &layout, &shared, inline_bytes),
+        traffic_class: plan.site.rdma.traffic_class.unwrap_or(0),
+        reads_issued: reads(limits.max_qp_init_rd_atom),
+        route,
+    };
+    Ok(Engine::new(lanes, completions, shared, setup))
+}
+
+fn allocate(mode: Mode, plan: &Plan, layout: &Layout, domain: &Rc<Domain>) -> Result<Shared> {
+    let buffer =
+        |len: usize, access| (len > 0).then(|| Buffer::new(domain, plan, len, access)).transpose();
+    let incoming_access = IBV_ACCESS_LOCAL_WRITE | mode.remote_access(false, true);
+    let lanes = || layout.lanes.iter();
+    Ok(Shared {
+        mode,
+        inspect: plan.inspect,
+        piece_bytes: plan.piece_bytes,
+        outgoing: buffer(layout.send_bytes, mode.remote_access(true, false))?,
+        incoming: buffer(layout.receive_bytes, incoming_access)?,
+        sends: RequestList::new(lanes().map(|lane| lane.send_queue).max().unwrap_or(0)),
+        receives: RequestList::new(lanes().map(|lane| lane.receive_queue).max().unwrap_or(0)),
+    })
+}
+
+fn facts(plan: &Plan, route: &Route, layout: &Layout, shared: &Shared, inline_bytes: u32) -> Facts {
+    let buffers = || shared.outgoing.iter().chain(&shared.incoming);
+    let all_inline = plan.piece_bytes <= inline_bytes as usize;
+    let mut facts = Facts {
+        buffer_bytes: buffers().map(|buffer| buffer.len() as u64).sum(),
+        read_bytes: Some(plan.piece_bytes as u64),
+        send_copy: if all_inline { CopyRule::Once } else { CopyRule::Never },
+        receive_copy: CopyRule::Never,
+        ..Facts::default()
+    };
+    let mut record = |name: &str, value: &dyn ToString| {
+        facts.settings.insert(name.into(), value.to_string());
+    };
+    record("rdma_device", &route.device);
+    record("rdma_device_chosen_by", &route.chosen_by);
+    record("rdma_port", &route.port.number);
+    record("link_layer", &route.port.link_layer);
+    record("gid_index", &route.gid.index);
+    record("gid", &route.gid.value.to_canonical());
+    record("gid_type", &route.gid.kind);
+    record("traffic_class", &plan.site.rdma.traffic_class.unwrap_or(0));
+    record("inline_bytes", &inline_bytes);
+    if let Some(depth) = layout.lanes.iter().map(|lane| lane.send_depth).max().filter(|&d| d > 0) {
+        record("send_depth", &depth);
+    }
+    let mut gpu_paths: Vec<_> = buffers().filter_map(|buffer| buffer.gpu_path).collect();
+    gpu_paths.dedup();
+    if !gpu_paths.is_empty() {
+        record("gpu_registration", &gpu_paths.join("+"));
+    }
+    if layout.window < plan.window {
+        facts.warnings.push(format!(
+            "{} has room for a window of {} pieces on each of {} queue pairs, not {}",
+            route.device,
+            layout.window,
+            plan.lanes(),
+            plan.window
+        ));
+    }
+    facts
+}
+
+impl Setup {
+    /// Checks what peer `index` said, settles the path to it, and records that.
+    pub(super) fn agree(&mut self, index: usize, address: &[u8]) -> Result<(Endpoint, Path)> {
+        let link = &mut self.links[index];
+        let (ours, peer) = (&link.endpoint, link.endpoint.decode_peer(address, &link.plan)?);
+        let mtu_bytes = ours.mtu_bytes.min(peer.mtu_bytes);
+        // Inside one InfiniBand subnet the LID is enough, and spares each packet 40 bytes.
+        let same_subnet = ours.gid.segments()[..4] == peer.gid.segments()[..4];
+        let by_lid = ours.gid_kind == GidKind::InfiniBand && same_subnet && peer.lid != 0;
+        let path = Path {
+            route: ibv_ah_attr {
+                grh: ibv_global_route {
+                    dgid: peer.gid.octets(),
+                    sgid_index: ours.gid_index,
+                    hop_limit: HOP_LIMIT,
+                    traffic_class: self.traffic_class,
+                    ..Default::default()
+                },
+                dlid: peer.lid,
+                is_global: u8::from(!by_lid || self.traffic_class != 0),
+                port_num: self.route.port.number,
+                ..Default::default()
+            },
+            mtu_bytes,
+            first_packet: ours.first_packet,
+            peer_first_packet: peer.first_packet,
+            reads_issued: self.reads_issued.min(peer.reads_served),
+            reads_served: ours.reads_served,
+        };
+        link.description =
+            format!("from {} to the peer's {peer}, path MTU {mtu_bytes}", self.route);
+
+        let facts = &mut self.facts;
+        // With several peers, the lowest.
+        let mut record_lowest = |name: &str, value: u32| {
+            let earlier = facts.settings.get(name).and_then(|text| text.parse().ok());
+            facts.settings.insert(name.into(), value.min(earlier.unwrap_or(value)).to_string());
+        };
+        record_lowest("path_mtu", mtu_bytes);
+        if ours.mode == Mode::Read {
+            record_lowest("reads_in_flight", path.reads_issued.into());
+        }
+        if ours.software || peer.software {
+            facts.engine = Some(SOFTWARE_ENGINE.into());
+            facts.emulated = true;
+            (facts.send_copy, facts.receive_copy) = (CopyRule::Unknown, CopyRule::Unknown);
+        }
+        Ok((peer, path))
+    }
+}
