@@ -14,3 +14,5 @@ fn ordinary(backend: &str) -> Result<Subject, String> {
 conformance_tests!(tcp, ordinary("tcp"));
 conformance_tests!(tcp_zc, ordinary("tcp-zc"));
 conformance_tests!(tcp_splice, ordinary("tcp-splice"));
+conformance_tests!(uring, ordinary("uring"));
+conformance_tests!(uring_zc, ordinary("uring-zc"));

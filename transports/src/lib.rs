@@ -14,6 +14,7 @@ mod registry;
 mod socket;
 mod sys;
 mod tcp;
+mod uring;
 
 pub mod gpu;
 pub mod memory;

@@ -8,6 +8,8 @@ pub fn backends() -> Vec<&'static dyn Backend> {
         crate::tcp::TCP,
         crate::tcp::TCP_ZC,
         crate::tcp::TCP_SPLICE,
+        crate::uring::URING,
+        crate::uring::URING_ZC,
         &crate::verbs::Mode::Send,
         &crate::verbs::Mode::Write,
         &crate::verbs::Mode::Read,

@@ -124,7 +124,6 @@ impl Inbox {
     }
 
     /// Gives up the memory without freeing it, because the kernel may still write it.
-    #[expect(dead_code)]
     pub fn leak(&mut self) {
         std::mem::forget(self.memory.take());
     }

@@ -7,6 +7,6 @@ mod region;
 
 pub use host::HostBuffer;
 pub(crate) use host::SMALL_PAGE_BYTES;
-pub(crate) use inbox::{Deliver, Inbox};
+pub(crate) use inbox::{BufferId, Deliver, Inbox};
 pub(crate) use outbox::{Outbox, PieceId, Refill, Unsent};
 pub use region::Region;

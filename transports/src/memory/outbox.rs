@@ -222,7 +222,6 @@ impl Outbox {
     }
 
     /// Gives up the memory without freeing it, because the kernel may still read it.
-    #[expect(dead_code)]
     pub fn leak(&mut self) {
         std::mem::forget(self.buffer.take());
     }

@@ -9,4 +9,4 @@ mod pinning;
 pub(crate) use endpoint::{Endpoint, check_plan, lost};
 pub(crate) use lane_queue::LaneQueue;
 pub(crate) use options::probe;
-pub(crate) use pinning::ZeroCopyLedger;
+pub(crate) use pinning::{ZeroCopyLedger, memlock_limit_bytes};

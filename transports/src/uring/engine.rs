@@ -1,0 +1,194 @@
+//! The [`Transport`] of the io_uring family.
+
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use super::features::Mode;
+use super::receives::Receives;
+use super::ring::{self, Purpose, Ring};
+use super::sends::Sends;
+use crate::memory::{Deliver, HostBuffer, Refill};
+use crate::socket::{Endpoint, ZeroCopyLedger, memlock_limit_bytes};
+use crate::{
+    Address, CopyRule, Counters, Delivery, Error, Facts, Fill, Lane, Pages, Plan, Result,
+    Transport, Wait,
+};
+
+/// One to fill while another is being delivered.
+const MIN_SHARED_BUFFERS: usize = 2;
+/// Memlock that registering leaves, beyond a piece, for the rings and sends of other engines.
+const HEADROOM_BYTES: usize = 1 << 20;
+const DROP_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Engine {
+    ring: Ring,
+    sends: Sends,
+    receives: Receives,
+    end: Endpoint,
+    mode: Mode,
+}
+
+impl Engine {
+    pub fn open(plan: &Plan, mode: Mode) -> Result<(Self, Vec<Address>)> {
+        let receiving = (0..plan.lanes()).filter(|&lane| plan.peer_of(lane).receives).count();
+        let min_buffers = if mode.multishot { MIN_SHARED_BUFFERS } else { receiving };
+        let mut sends = Sends::new(plan, mode.zero_copy)?;
+        let (end, addresses) = Endpoint::open(plan, Refill::InPlace, min_buffers)?;
+        let ring = Ring::new(Sends::entries(plan) + plan.lanes(), mode.defer_taskrun)?;
+        let receives = Receives::new(&ring, &end, mode.multishot)?;
+        if let Some(zero_copy) = &mut sends.zero_copy {
+            zero_copy.registered = register_outbox(&ring, &end)?;
+        }
+        Ok((Self { ring, sends, receives, end, mode }, addresses))
+    }
+
+    fn reap(&mut self, deliver: Deliver) -> Result<bool> {
+        let mut advanced = false;
+        while let Some(done) = self.ring.next_completion() {
+            advanced |= match done.tag.purpose {
+                Purpose::Send => self.sends.complete(&mut self.end, done)?,
+                Purpose::Receive => self.receives.complete(&mut self.end, done, deliver)?,
+                Purpose::Watch if done.result != -libc::ECANCELED => {
+                    return Err(self.end.hung_up(done.tag.lane));
+                }
+                Purpose::Watch | Purpose::Cancel => false,
+            };
+        }
+        Ok(advanced)
+    }
+
+    fn awaited_notifications(&self) -> usize {
+        self.sends.zero_copy.as_ref().map_or(0, |zero_copy| zero_copy.awaited)
+    }
+
+    /// Ends every request by shutting its socket down, and returns whether they all ended.
+    fn abort(&mut self) -> bool {
+        if self.ring.unfinished() > 0 {
+            self.end.sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        }
+        let deadline = Instant::now() + DROP_PATIENCE;
+        while self.ring.unfinished() > 0 {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() || self.ring.enter(1, left).is_err() {
+                return false;
+            }
+            while self.ring.next_completion().is_some() {}
+        }
+        true
+    }
+}
+
+/// Registers the outbox if memlock has room for it and more, and returns whether it did.
+fn register_outbox(ring: &Ring, end: &Endpoint) -> Result<bool> {
+    let Some((start, len)) = end.outbox.region() else { return Ok(false) };
+    let outbox = libc::iovec { iov_base: start.cast(), iov_len: len };
+    let submitter = ring.submitter();
+    if let Some(limit) = memlock_limit_bytes() {
+        let spare_bytes = HEADROOM_BYTES + end.plan.piece_bytes;
+        if (len + spare_bytes) as u64 > limit {
+            return Ok(false);
+        }
+        // The allowance is the user's, and no call tells how much is left, so try it.
+        let spare = HostBuffer::new(spare_bytes, Pages::Small)?;
+        let both = [outbox, libc::iovec { iov_base: spare.as_ptr().cast(), iov_len: spare_bytes }];
+        // SAFETY: both ranges are mapped, and no request uses them before they are unregistered.
+        if unsafe { submitter.register_buffers(&both) }.is_err() {
+            return Ok(false);
+        }
+        submitter.unregister_buffers().map_err(|e| Error::os("unregister buffers", e))?;
+    }
+    // SAFETY: the range is mapped, and the kernel pins its pages for as long as it uses them.
+    Ok(unsafe { submitter.register_buffers(&[outbox]) }.is_ok())
+}
+
+impl Transport for Engine {
+    fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()> {
+        self.end.connect(peers, deadline)?;
+        // Older kernels answer EAGAIN on a non-blocking socket, instead of waiting for it.
+        self.end.configure("make sockets blocking", |socket| socket.set_nonblocking(false))?;
+        let descriptors: Vec<_> = self.end.sockets.iter().map(AsRawFd::as_raw_fd).collect();
+        ring::patiently(|| self.ring.submitter().register_files(&descriptors))
+            .map_err(|e| Error::os("register sockets with io_uring", e))?;
+        self.receives.start(&mut self.ring, &mut self.end)?;
+        self.ring.enter(0, Duration::ZERO)
+    }
+
+    fn send(&mut self, lane: Lane, len: usize, count: u32, fill: Option<Fill<'_>>) -> Result<u32> {
+        let taken = self.end.outbox.push(lane, len, count, fill)?;
+        self.sends.offer(&self.end, lane);
+        Ok(taken)
+    }
+
+    fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
+        let staged = self.end.poll_pools(deliver)?;
+        let more_to_arm = self.receives.arm(&mut self.ring, &mut self.end)?;
+        let runnable = self.sends.submit(&mut self.ring, &mut self.end)?;
+        let busy = runnable > 0 || more_to_arm || staged || self.end.copies_pending();
+        match wait {
+            Wait::AtMost(patience) if !busy && self.sends.has_backlog() => {
+                self.ring.enter(1, patience.min(ZeroCopyLedger::RETRY_AFTER))?;
+            }
+            Wait::AtMost(patience) if !busy && !patience.is_zero() => {
+                self.ring.enter(1, patience)?
+            }
+            // Each link of a chain is deferred work, of which the kernel runs only as much as
+            // the caller waits for. So wait for it all, but for no time.
+            _ => self.ring.enter(runnable, Duration::ZERO)?,
+        }
+        Ok(self.reap(deliver)? | staged)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.end.flush()
+    }
+
+    fn quiesce(&mut self, deadline: Instant) -> Result<()> {
+        self.receives.cancel(&mut self.ring)?;
+        while let open @ 1.. = self.ring.unfinished() + self.awaited_notifications() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(Error::failed(format_args!("io_uring still holds {open} requests")));
+            }
+            self.ring.enter(1, left)?;
+            self.reap(&mut |_| {})?;
+        }
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        let zero_copy = self.sends.zero_copy.as_ref().map(|state| state.ledger.counters());
+        Counters { syscalls: Some(self.ring.enters()), ..zero_copy.unwrap_or_default() }
+            .plus(self.end.counters())
+    }
+
+    fn facts(&self) -> Facts {
+        let mut facts = self.end.facts();
+        (facts.send_copy, facts.receive_copy) = (CopyRule::Once, CopyRule::Once);
+        let mut set = |name: &str, value: String| facts.settings.insert(name.into(), value);
+        set("defer_taskrun", self.mode.defer_taskrun.to_string());
+        set("receive", self.mode.receive_name().into());
+        if let Some(zero_copy) = &self.sends.zero_copy {
+            if self.end.outbox.region().is_some() {
+                set("registered_buffers", zero_copy.registered.to_string());
+            }
+            zero_copy.ledger.describe(&mut facts);
+        }
+        facts
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let idle = self.ring.unfinished() + self.awaited_notifications() == 0;
+        if idle {
+            // A closed ring lets go only some time later, when the next trial wants the memlock.
+            // With sends in flight, older kernels would wait here for them.
+            let _ = self.ring.submitter().unregister_buffers();
+            let _ = self.ring.submitter().unregister_files();
+        } else if !self.abort() {
+            self.end.outbox.leak();
+            self.end.inbox.leak();
+        }
+    }
+}

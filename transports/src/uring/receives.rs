@@ -1,0 +1,132 @@
+//! Keeps a request armed on every lane: a receive, or else a watch for the peer's close.
+
+use io_uring::types::Fixed;
+use io_uring::{cqueue, opcode};
+use rustix::io::Errno;
+
+use super::buffer_ring::{BufferRing, GROUP};
+use super::ring::{Completion, Purpose, Ring, Tag};
+use crate::memory::{BufferId, Deliver};
+use crate::socket::{Endpoint, LaneQueue, lost};
+use crate::{Lane, Result};
+
+pub(super) struct Receives {
+    /// Absent where receives are single-shot, each with a buffer of its own.
+    shared: Option<BufferRing>,
+    /// Each lane's armed request.
+    armed: Vec<Option<Tag>>,
+    /// Least recently served first.
+    unarmed: LaneQueue,
+    /// Whether the lane got any bytes since it was armed.
+    served: Vec<bool>,
+    /// Lanes that found every buffer taken, in the order in which they were armed.
+    passed_over: Vec<Lane>,
+}
+
+impl Receives {
+    pub fn new(ring: &Ring, end: &Endpoint, multishot: bool) -> Result<Self> {
+        let (lanes, buffers) = (end.plan.lanes(), end.inbox.buffers());
+        let shared = multishot && buffers > 0;
+        Ok(Self {
+            shared: shared.then(|| BufferRing::register(ring, buffers)).transpose()?,
+            armed: vec![None; lanes],
+            unarmed: LaneQueue::new(lanes),
+            served: vec![false; lanes],
+            passed_over: Vec::with_capacity(lanes),
+        })
+    }
+
+    /// Arms every lane for the first time.
+    pub fn start(&mut self, ring: &mut Ring, end: &mut Endpoint) -> Result<()> {
+        for lane in 0..end.sockets.len() {
+            if end.plan.peer_of(lane).receives {
+                self.unarmed.push(lane);
+            } else {
+                self.watch(ring, lane)?;
+            }
+        }
+        while self.arm(ring, end)? {}
+        Ok(())
+    }
+
+    fn watch(&mut self, ring: &mut Ring, lane: Lane) -> Result<()> {
+        let tag = Tag { purpose: Purpose::Watch, lane, item: 0 };
+        let watch = opcode::PollAdd::new(Fixed(lane as u32), libc::POLLRDHUP as u32);
+        self.armed[lane] = Some(tag);
+        // SAFETY: a poll names no memory.
+        unsafe { ring.push(watch.build(), tag) }
+    }
+
+    /// Arms as many lanes as there are buffers for, and returns whether more could be at once.
+    pub fn arm(&mut self, ring: &mut Ring, end: &mut Endpoint) -> Result<bool> {
+        while let Some(lane) = self.passed_over.pop() {
+            self.unarmed.push_front(lane);
+        }
+        let turns = self.shared.as_mut().map_or(usize::MAX, |shared| {
+            shared.refill(&mut end.inbox);
+            shared.available
+        });
+        for _ in 0..turns {
+            let Some(lane) = self.unarmed.pop() else { break };
+            let socket = Fixed(lane as u32);
+            let (request, id) = if self.shared.is_some() {
+                (opcode::RecvMulti::new(socket, GROUP).build(), 0)
+            } else if let Some((id, start)) = end.inbox.take() {
+                (opcode::Recv::new(socket, start, end.inbox.read_bytes() as u32).build(), id)
+            } else {
+                self.unarmed.push_front(lane);
+                return Ok(false);
+            };
+            let tag = Tag { purpose: Purpose::Receive, lane, item: id.into() };
+            // SAFETY: the buffers are taken from the inbox, which the engine leaks rather than
+            // frees while any request is unfinished.
+            unsafe { ring.push(request, tag) }?;
+            self.armed[lane] = Some(tag);
+            self.served[lane] = false;
+        }
+        Ok(turns > 0 && !self.unarmed.is_empty())
+    }
+
+    /// Books a receive's completion, and returns whether it brought bytes.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        end: &mut Endpoint,
+        done: Completion,
+        deliver: Deliver,
+    ) -> Result<bool> {
+        let lane = done.tag.lane;
+        let buffer = match &mut self.shared {
+            Some(shared) => cqueue::buffer_select(done.flags).inspect(|_| shared.available -= 1),
+            None => Some(done.tag.item as BufferId),
+        };
+        match buffer {
+            Some(id) if done.result > 0 => {
+                self.served[lane] = true;
+                end.inbox.filled(id, lane, done.result as usize, deliver)?;
+            }
+            Some(id) => end.inbox.unused(id),
+            None => {}
+        }
+        if !cqueue::more(done.flags) {
+            self.armed[lane] = None;
+            if self.served[lane] { self.unarmed.push(lane) } else { self.passed_over.push(lane) }
+        }
+        match -done.result {
+            ..0 => Ok(true),
+            0 => Err(lost(lane, None)),
+            libc::ENOBUFS | libc::ECANCELED | libc::EAGAIN | libc::EINTR => Ok(false),
+            errno => Err(lost(lane, Some(Errno::from_raw_os_error(errno)))),
+        }
+    }
+
+    /// Asks the kernel to end every armed request.
+    pub fn cancel(&mut self, ring: &mut Ring) -> Result<()> {
+        for target in self.armed.iter_mut().filter_map(Option::take) {
+            let request = opcode::AsyncCancel::new(target.pack()).build();
+            // SAFETY: a cancellation names no memory.
+            unsafe { ring.push(request, Tag { purpose: Purpose::Cancel, ..target }) }?;
+        }
+        Ok(())
+    }
+}

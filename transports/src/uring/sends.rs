@@ -1,0 +1,216 @@
+//! Ordered sends: each lane has at most one linked chain in the kernel.
+//!
+//! Unlinked sends on one socket may overtake each other. `MSG_WAITALL` makes the kernel finish a
+//! short send itself, or else cancel the rest of the chain, which then starts again from there.
+
+use std::time::Instant;
+
+use io_uring::squeue::Flags;
+use io_uring::types::Fixed;
+use io_uring::{cqueue, opcode, squeue};
+use rustix::io::Errno;
+
+use super::ring::{Completion, MAX_ENTRIES, Purpose, REPORT_USAGE, Ring, Tag};
+use crate::memory::Unsent;
+use crate::socket::{Endpoint, LaneQueue, ZeroCopyLedger, lost};
+use crate::{Error, Lane, Plan, Result};
+
+const MAX_CHAIN: usize = 64;
+/// Bounds the time in one `enter`, and the pages that one lane pins at a stroke.
+const CHAIN_BYTES: usize = 1 << 20;
+const PASS_BYTES: usize = 4 << 20;
+const SEND_FLAGS: i32 = libc::MSG_WAITALL | libc::MSG_NOSIGNAL;
+/// `IORING_NOTIF_USAGE_ZC_COPIED`.
+const COPIED: i32 = i32::MIN;
+
+/// The state of `SEND_ZC`.
+pub(super) struct ZeroCopy {
+    pub ledger: ZeroCopyLedger,
+    /// Whether the outbox is the ring's registered buffer 0.
+    pub registered: bool,
+    /// Notifications still to come.
+    pub awaited: usize,
+    /// Those of `awaited` whose send carried nothing. The kernel calls them copied.
+    void: usize,
+    /// Nothing is submitted until then, or until a notification frees pinned pages.
+    paused_until: Option<Instant>,
+    /// A chain is pinned whole or not at all, so after a refusal chains start small again.
+    longest_chain: usize,
+}
+
+pub(super) struct Sends {
+    pub zero_copy: Option<ZeroCopy>,
+    /// For each lane, the sends of its chain that have no result yet.
+    chained: Vec<usize>,
+    /// Lanes with pieces to send and no chain.
+    waiting: LaneQueue,
+    /// Lanes whose chain has just moved, and so may be able to move on.
+    moving: LaneQueue,
+}
+
+impl Sends {
+    pub fn new(plan: &Plan, zero_copy: bool) -> Result<Self> {
+        let ledger = zero_copy.then(|| ZeroCopyLedger::new(plan)).transpose()?;
+        let lanes = plan.lanes();
+        Ok(Self {
+            zero_copy: ledger.map(|ledger| ZeroCopy {
+                ledger,
+                registered: false,
+                awaited: 0,
+                void: 0,
+                paused_until: None,
+                longest_chain: MAX_CHAIN,
+            }),
+            chained: vec![0; lanes],
+            waiting: LaneQueue::new(lanes),
+            moving: LaneQueue::new(lanes),
+        })
+    }
+
+    /// The ring entries that a plan's chains can use.
+    pub fn entries(plan: &Plan) -> usize {
+        let sending = (0..plan.lanes()).filter(|&lane| plan.peer_of(lane).sends).count();
+        (sending * MAX_CHAIN.min(plan.window as usize)).min(MAX_ENTRIES)
+    }
+
+    /// Gives the lane a turn, if it can use one.
+    #[inline]
+    pub fn offer(&mut self, end: &Endpoint, lane: Lane) {
+        if self.chained[lane] == 0 && end.outbox.has_unsent(lane) {
+            self.waiting.push(lane);
+        }
+    }
+
+    /// Whether some lane has pieces that `submit` had to leave.
+    pub fn has_backlog(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Queues chains, and returns how many sends can finish unless a socket fills up.
+    pub fn submit(&mut self, ring: &mut Ring, end: &mut Endpoint) -> Result<usize> {
+        let mut runnable = 0;
+        while let Some(lane) = self.moving.pop() {
+            runnable += self.chained[lane];
+        }
+        if let Some(zero_copy) = &mut self.zero_copy {
+            zero_copy.paused_until.take_if(|until| Instant::now() >= *until);
+            if zero_copy.paused_until.is_some() {
+                return Ok(runnable);
+            }
+        }
+        let longest = self.zero_copy.as_ref().map_or(MAX_CHAIN, |state| state.longest_chain);
+        let mut pass_bytes = 0;
+        for _ in 0..self.waiting.len() {
+            let Some(lane) = self.waiting.pop() else { break };
+            let (pieces, bytes) = next_chain(end, lane, longest);
+            // A chain that was split between two submissions would be two chains.
+            if pieces > ring.room() || pass_bytes >= PASS_BYTES {
+                self.waiting.push_front(lane);
+                break;
+            }
+            for nth in 0..pieces {
+                let piece = end.outbox.ready(lane, nth).expect("counted as ready");
+                let link = if nth + 1 < pieces { Flags::IO_LINK } else { Flags::empty() };
+                let tag = Tag { purpose: Purpose::Send, lane, item: piece.id };
+                end.outbox.hold(lane, piece.id);
+                // SAFETY: the piece is held until its last completion, and the engine leaks the
+                // outbox rather than frees it while any request is unfinished.
+                unsafe { ring.push(self.request(lane, piece).flags(link), tag) }?;
+            }
+            self.chained[lane] = pieces;
+            self.offer(end, lane);
+            runnable += pieces;
+            pass_bytes += bytes;
+        }
+        Ok(runnable)
+    }
+
+    #[inline]
+    fn request(&self, lane: Lane, piece: Unsent) -> squeue::Entry {
+        let (socket, len) = (Fixed(lane as u32), piece.len as u32);
+        match &self.zero_copy {
+            None => opcode::Send::new(socket, piece.start, len).flags(SEND_FLAGS).build(),
+            Some(zero_copy) => opcode::SendZc::new(socket, piece.start, len)
+                .flags(SEND_FLAGS)
+                .zc_flags(REPORT_USAGE)
+                .buf_index(zero_copy.registered.then_some(0))
+                .build(),
+        }
+    }
+
+    /// Books a send's result or notification, and returns whether that was progress.
+    #[inline]
+    pub fn complete(&mut self, end: &mut Endpoint, done: Completion) -> Result<bool> {
+        let Tag { lane, item: id, .. } = done.tag;
+        match &mut self.zero_copy {
+            Some(zero_copy) if cqueue::notif(done.flags) => {
+                end.outbox.let_go(lane, id);
+                zero_copy.notified(done.result & COPIED != 0);
+                return Ok(true);
+            }
+            Some(zero_copy) => zero_copy.resulted(done.result)?,
+            None => end.outbox.let_go(lane, id),
+        }
+        self.chained[lane] -= 1;
+        match -done.result {
+            ..0 if end.outbox.ready(lane, 0).is_none_or(|next| next.id != id) => {
+                return Err(Error::failed("io_uring went on with a chain after a short send"));
+            }
+            ..0 => {
+                end.outbox.sent(lane, done.result as usize);
+                self.moving.push(lane);
+            }
+            0 | libc::ECANCELED | libc::EAGAIN | libc::EINTR => {}
+            libc::ENOBUFS | libc::ENOMEM if self.zero_copy.is_some() => {}
+            errno => return Err(lost(lane, Some(Errno::from_raw_os_error(errno)))),
+        }
+        self.offer(end, lane);
+        Ok(done.result > 0)
+    }
+}
+
+/// How many ready pieces the lane's next chain takes, and their bytes.
+#[inline]
+fn next_chain(end: &Endpoint, lane: Lane, longest: usize) -> (usize, usize) {
+    let (mut pieces, mut bytes) = (0, 0);
+    while pieces < longest
+        && bytes < CHAIN_BYTES
+        && let Some(piece) = end.outbox.ready(lane, pieces)
+    {
+        pieces += 1;
+        bytes += piece.len;
+    }
+    (pieces, bytes)
+}
+
+impl ZeroCopy {
+    /// A notification follows every result, though the failed links of a chain do not say so.
+    fn resulted(&mut self, result: i32) -> Result<()> {
+        self.awaited += 1;
+        self.void += usize::from(result <= 0);
+        match -result {
+            ..0 => {
+                self.ledger.accepted();
+                self.longest_chain = MAX_CHAIN.min(self.longest_chain + 1);
+            }
+            // io_uring says ENOMEM where a socket says ENOBUFS.
+            libc::ENOBUFS | libc::ENOMEM => {
+                self.longest_chain = 1;
+                self.paused_until = Some(Instant::now() + ZeroCopyLedger::RETRY_AFTER);
+                self.ledger.refused(self.awaited > self.void)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn notified(&mut self, copied: bool) {
+        self.awaited -= 1;
+        if copied && self.void > 0 {
+            self.void -= 1;
+        } else {
+            self.ledger.notified(1, copied);
+            self.paused_until = None;
+        }
+    }
+}
