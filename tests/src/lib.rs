@@ -1,3 +1,4 @@
 //! Helpers that the test binaries share.
 
 pub mod conformance;
+pub mod verbs;

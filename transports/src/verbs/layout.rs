@@ -6,7 +6,7 @@ use crate::{Error, Lane, Plan, Result};
 /// The most pieces in flight on a lane. Counts travel in 16 bits.
 pub(super) const MAX_DEPTH: u32 = 1 << 14;
 /// Send-queue entries beyond the payload's, for empty messages.
-const SPARE_SENDS: u32 = 16;
+const SPARE_SENDS: u32 = 8;
 /// Receives beyond the payload's: two for credits, a liveness probe and the closing message.
 /// Should more come, the device retries them.
 const SPARE_RECEIVES: u32 = 4;
