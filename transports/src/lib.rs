@@ -5,8 +5,10 @@
 //! Nothing here knows a workload.
 
 mod api;
+mod backoff;
 mod cadence;
 mod error;
+mod nccl;
 mod null;
 mod observed;
 mod plan;

@@ -13,5 +13,7 @@ pub fn backends() -> Vec<&'static dyn Backend> {
         &crate::verbs::Mode::Send,
         &crate::verbs::Mode::Write,
         &crate::verbs::Mode::Read,
+        &crate::nccl::PluginBackend::Tcpx,
+        &crate::nccl::PluginBackend::Any,
     ]
 }

@@ -72,6 +72,13 @@ impl Gpu {
     }
 }
 
+impl GpuInfo {
+    /// Whether this is the test suite's stand-in for the driver.
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.name.starts_with("wirecost-test")
+    }
+}
+
 impl Display for GpuInfo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "GPU {} ({}, {})", self.index, self.name, self.pci_address)

@@ -4,9 +4,14 @@
 
 mod buffer;
 mod device;
+mod event;
+mod fragments;
 mod stream;
+mod unpack;
 
 pub use buffer::DeviceBuffer;
 pub use device::{Gpu, GpuInfo, probe};
+pub use unpack::Unpacker;
 
+pub(crate) use event::Event;
 pub(crate) use stream::Stream;

@@ -1,6 +1,7 @@
 //! System calls on sockets that no safe wrapper offers in the form that the engines need.
 
 mod error_queue;
+pub(crate) mod interface;
 mod receive_window;
 mod socket;
 

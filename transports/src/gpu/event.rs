@@ -1,0 +1,44 @@
+//! Markers that tell the CPU how far a stream has got.
+
+use std::ptr;
+
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult};
+
+use super::device::check;
+use super::{Gpu, Stream};
+use crate::Result;
+
+/// Done once everything queued before its last `record` has finished.
+#[derive(Debug)]
+pub(crate) struct Event(CUevent);
+
+impl Event {
+    pub(crate) fn new(_gpu: Gpu) -> Result<Self> {
+        let mut event = ptr::null_mut();
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the GPU is current, and the driver writes one handle.
+        check(unsafe { sys::cuEventCreate(&raw mut event, flags) }, "create a CUDA event")?;
+        Ok(Self(event))
+    }
+
+    pub(crate) fn record(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are live.
+        check(unsafe { sys::cuEventRecord(self.0, stream.raw()) }, "record a CUDA event")
+    }
+
+    /// Never waits. A fault in the work before the event surfaces here.
+    pub(crate) fn is_done(&self) -> Result<bool> {
+        // SAFETY: the handle is live.
+        match unsafe { sys::cuEventQuery(self.0) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check(status, "finish a copy on the GPU").map(|()| true),
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours. The driver releases it once it is done, without waiting here.
+        let _ = unsafe { sys::cuEventDestroy_v2(self.0) };
+    }
+}

@@ -1,0 +1,164 @@
+//! Moving received bytes from a plugin's bounce pool into their GPU buffer.
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::ptr::{self, NonNull};
+
+use cudarc::driver::sys::{self, CUfunction, CUmodule, CUpointer_attribute, CUresult};
+
+use super::device::check;
+use super::fragments::{self, FRAGMENTS_PER_SLOT, Fragment, Ring, SLOTS};
+use super::{Event, Gpu, Stream};
+use crate::{Error, Result};
+
+const PTX: &str = concat!(include_str!("unpack.ptx"), "\0");
+
+/// Sixteen bytes a thread cover a page-sized fragment in one step.
+const THREADS_PER_FRAGMENT: u32 = 256;
+
+/// The receiving half of NCCL's unpack protocol for one comm: a kernel launch and an event for
+/// each request. Requests are numbered from 0, empty ones included, and 16 may be under way.
+#[derive(Debug)]
+pub struct Unpacker {
+    kernel: Kernel,
+    stream: Stream,
+    events: Vec<Event>,
+    ring: NonNull<Ring>,
+    ring_on_gpu: u64,
+    pool: u64,
+    pool_bytes: u64,
+}
+
+impl Unpacker {
+    /// Reads the plugin's unpack handle, and loads the kernel.
+    ///
+    /// # Safety
+    /// `handle` is the GPU address of an unpack handle of version 7, whose ring and pool stay
+    /// valid while this is used.
+    pub unsafe fn attach(gpu: Gpu, handle: u64) -> Result<Self> {
+        let stream = Stream::new(gpu)?;
+        let mut fields = [0_u64; 2];
+        // SAFETY: the handle starts with these two addresses, and we wait for the copy.
+        unsafe { stream.download(fields.as_mut_ptr().cast(), handle, size_of_val(&fields))? };
+        stream.synchronize()?;
+        let [ring_on_gpu, pool] = fields;
+        if pool == 0 {
+            return Err(Error::failed(format_args!("{} has no bounce pool", gpu.info()))
+                .with_fix("restart the receive daemon, and read its log"));
+        }
+        Ok(Self {
+            kernel: Kernel::load()?,
+            events: (0..SLOTS).map(|_| Event::new(gpu)).collect::<Result<_>>()?,
+            ring: host_view(ring_on_gpu)?,
+            pool_bytes: bytes_from(pool),
+            stream,
+            ring_on_gpu,
+            pool,
+        })
+    }
+
+    /// How far fragments may reach into the pool.
+    pub fn pool_bytes(&self) -> u64 {
+        self.pool_bytes
+    }
+
+    /// Checks the fragments of a request that has arrived, and queues their copy.
+    ///
+    /// # Safety
+    /// `buffer` is `len` bytes of GPU memory. Until [`is_done`](Self::is_done), it stays allocated
+    /// and the plugin leaves the request's slot and pool pages alone.
+    pub unsafe fn start(&self, request: u64, buffer: u64, len: usize) -> Result<()> {
+        let slot = request as usize % SLOTS;
+        let ring = self.ring.as_ptr();
+        // SAFETY: the plugin has finished this slot. The references cover no other.
+        let (count, list) = unsafe { ((*ring).counts[slot], &(*ring).fragments[slot]) };
+        let list = list.get(..count as usize).ok_or_else(|| {
+            Error::failed(format_args!(
+                "the plugin listed {count} fragments in a slot that holds {FRAGMENTS_PER_SLOT}"
+            ))
+        })?;
+        fragments::check(list, self.pool_bytes, len as u64)?;
+        if !list.is_empty() {
+            let offset =
+                offset_of!(Ring, fragments) + slot * size_of::<[Fragment; FRAGMENTS_PER_SLOT]>();
+            let arguments = [self.ring_on_gpu + offset as u64, self.pool, buffer];
+            // SAFETY: every fragment is inside the pool and the buffer.
+            unsafe { self.kernel.launch(&self.stream, list.len() as u32, arguments)? };
+        }
+        self.events[slot].record(&self.stream)
+    }
+
+    /// Whether a started request is in its buffer. Never waits.
+    pub fn is_done(&self, request: u64) -> Result<bool> {
+        self.events[request as usize % SLOTS].is_done()
+    }
+}
+
+/// The CPU's address for pinned memory that the plugin named by its GPU address.
+fn host_view(ring_on_gpu: u64) -> Result<NonNull<Ring>> {
+    let mut ring: *mut Ring = ptr::null_mut();
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_HOST_POINTER;
+    // SAFETY: the driver only looks the address up, and this attribute is one pointer.
+    let status =
+        unsafe { sys::cuPointerGetAttribute((&raw mut ring).cast(), attribute, ring_on_gpu) };
+    check(status, "find the plugin's fragment ring in host memory")?;
+    NonNull::new(ring).ok_or_else(|| Error::failed("the plugin's fragment ring is null"))
+}
+
+/// The bytes from `address` to the end of its allocation. The protocol does not carry the pool's
+/// size, so where the driver cannot tell, the bound is what a 32-bit offset reaches.
+fn bytes_from(address: u64) -> u64 {
+    let (mut start, mut len) = (0, 0);
+    // SAFETY: the driver only looks the address up, and writes two integers.
+    match unsafe { sys::cuMemGetAddressRange_v2(&raw mut start, &raw mut len, address) } {
+        CUresult::CUDA_SUCCESS => start + len as u64 - address,
+        _ => 1 << 32,
+    }
+}
+
+/// The kernel in `unpack.cu`. Its module is never unloaded, because unloading waits for the GPU.
+#[derive(Debug)]
+struct Kernel(CUfunction);
+
+impl Kernel {
+    fn load() -> Result<Self> {
+        let mut module: CUmodule = ptr::null_mut();
+        let mut function = ptr::null_mut();
+        // SAFETY: the GPU is current, both strings end in a zero, and each call writes one handle.
+        unsafe {
+            let loaded = sys::cuModuleLoadData(&raw mut module, PTX.as_ptr().cast());
+            check(loaded, "compile the unpack kernel").map_err(|error| {
+                error.with_fix(
+                    "put the driver's libnvidia-ptxjitcompiler.so.1 on LD_LIBRARY_PATH, \
+                     and use a Volta or later GPU",
+                )
+            })?;
+            let found = sys::cuModuleGetFunction(&raw mut function, module, c"unpack".as_ptr());
+            check(found, "find the unpack kernel")?;
+        }
+        Ok(Self(function))
+    }
+
+    /// # Safety
+    /// `arguments` are the list, pool and buffer, and the list has `fragments` checked entries.
+    unsafe fn launch(&self, stream: &Stream, fragments: u32, arguments: [u64; 3]) -> Result<()> {
+        let mut pointers = arguments.each_ref().map(|value| ptr::from_ref(value) as *mut c_void);
+        // SAFETY: the kernel takes three addresses, which the driver copies before it returns.
+        let status = unsafe {
+            sys::cuLaunchKernel(
+                self.0,
+                fragments,
+                1,
+                1,
+                THREADS_PER_FRAGMENT,
+                1,
+                1,
+                0,
+                stream.raw(),
+                pointers.as_mut_ptr(),
+                ptr::null_mut(),
+            )
+        };
+        check(status, "launch the unpack kernel")
+    }
+}

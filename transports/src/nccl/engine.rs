@@ -1,0 +1,243 @@
+//! The engine: for each peer, one comm in each direction that carries payload.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::comm::Slots;
+use super::layout::UNPACK_DEVICE;
+use super::plugin::Plugin;
+use super::receiver::Receiver;
+use super::sender::Sender;
+use super::setup::{Card, Dialling, Listening};
+use super::table::Device;
+use super::{environment, log, preflight};
+use crate::backoff::Backoff;
+use crate::gpu::Gpu;
+use crate::{
+    Address, Counters, Delivery, Error, Facts, Fill, Lane, Memory, Peer, Plan, Result, Transport,
+    Wait, WaitMode,
+};
+
+/// Setup takes tenths of a second, on the plugin's own threads.
+const SETUP_POLL_INTERVAL: Duration = Duration::from_micros(500);
+
+/// What the preflight settled.
+pub(super) struct Choice {
+    pub plugin: &'static Plugin,
+    pub device: &'static Device,
+    pub gpu: Option<Gpu>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+struct Link {
+    send_slots: Option<Slots>,
+    dialling: Option<Dialling>,
+    listening: Option<Listening>,
+    sender: Option<Sender>,
+    receiver: Option<Receiver>,
+}
+
+pub(super) struct Engine {
+    plan: Plan,
+    choice: Choice,
+    links: Vec<Link>,
+    buffer_bytes: u64,
+}
+
+fn sends(peer: &Peer) -> bool {
+    peer.sends && peer.outgoing.iter().any(|cadence| !cadence.is_empty())
+}
+
+fn receives(peer: &Peer) -> bool {
+    peer.receives && peer.incoming.iter().any(|cadence| !cadence.is_empty())
+}
+
+impl Engine {
+    pub fn open(plan: &Plan, choice: Choice) -> Result<(Self, Vec<Address>)> {
+        let mut buffer_bytes = 0;
+        let mut slots = |is_used: fn(&Peer) -> bool, least: u32| {
+            let comms = plan.peers.iter().filter(|peer| is_used(peer)).count();
+            let slots = Slots::new(plan, plan.working_set_bytes / comms, least as usize)?;
+            buffer_bytes += slots.region.len() as u64;
+            Ok::<_, Error>(slots)
+        };
+        let (mut links, mut addresses) = (Vec::new(), Vec::new());
+        let plugin = choice.plugin;
+        for peer in &plan.peers {
+            let mut link = Link::default();
+            let mut card = Card {
+                plugin: plugin.name.0.clone(),
+                boot_id: plugin.host.boot_id(),
+                handle: None,
+            };
+            if sends(peer) {
+                link.send_slots = Some(slots(sends, if plan.inspect { plan.window } else { 1 })?);
+            }
+            if receives(peer) {
+                let slots = slots(receives, plan.window)?;
+                let (listening, handle) = Listening::new(plugin, choice.device, slots)?;
+                (link.listening, card.handle) = (Some(listening), Some(handle));
+            }
+            links.push(link);
+            addresses.push(card.to_address());
+        }
+        Ok((Self { plan: plan.clone(), choice, links, buffer_bytes }, addresses))
+    }
+
+    /// Polls every unfinished comm once, since each waits for a peer that is doing the same.
+    fn poll_setup(&mut self) -> Result<bool> {
+        let (plan, Choice { device, gpu, .. }) = (&self.plan, &self.choice);
+        for (lane, link) in self.links.iter_mut().enumerate() {
+            if let Some(dialling) = &mut link.dialling
+                && let Some(comm) = dialling.poll(device)?
+            {
+                let lengths = plan.peers[lane].outgoing[0].cursor();
+                link.sender = Some(Sender::new(comm, plan.window as usize, lengths));
+                link.dialling = None;
+            }
+            if let Some(listening) = &mut link.listening
+                && let Some((comm, unpacker)) = listening.poll(device, *gpu)?
+            {
+                link.receiver = Some(Receiver::new(plan, lane, comm, unpacker)?);
+                link.listening = None;
+            }
+        }
+        Ok(self.links.iter().all(|link| link.dialling.is_none() && link.listening.is_none()))
+    }
+
+    fn poll_comms(&mut self, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
+        let mut advanced = false;
+        for link in &mut self.links {
+            if let Some(sender) = &mut link.sender {
+                advanced |= sender.progress()?;
+            }
+            if let Some(receiver) = &mut link.receiver {
+                advanced |= receiver.progress(deliver)?;
+            }
+        }
+        Ok(advanced)
+    }
+
+    fn receivers(&self) -> impl Iterator<Item = &Receiver> {
+        self.links.iter().filter_map(|link| link.receiver.as_ref())
+    }
+
+    fn unpacks(&self) -> bool {
+        self.plan.memory == Memory::Gpu && self.choice.device.device_type == UNPACK_DEVICE
+    }
+}
+
+impl Transport for Engine {
+    fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()> {
+        if peers.len() != self.links.len() {
+            let (given, wanted) = (peers.len(), self.links.len());
+            return Err(Error::failed(format_args!("{given} addresses came for {wanted} peers")));
+        }
+        let plugin = self.choice.plugin;
+        for (link, address) in self.links.iter_mut().zip(peers) {
+            let card = Card::parse(address, plugin)?;
+            if plugin.name.is_tcpx() && !plugin.name.is_emulated() {
+                let ours = plugin.host.boot_id();
+                preflight::check_two_hosts(ours.as_deref(), card.boot_id.as_deref())?;
+            }
+            let dial = |slots| Dialling::new(plugin, &card, slots);
+            link.dialling = link.send_slots.take().map(dial).transpose()?;
+        }
+        while !self.poll_setup()? {
+            if Instant::now() >= deadline {
+                return Err(Error::failed(format_args!(
+                    "the plugin did not connect in time{}",
+                    log::last_words()
+                ))
+                .with_fix("allow all TCP ports between the hosts, on the control interface too"));
+            }
+            thread::sleep(SETUP_POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        lane: Lane,
+        piece_bytes: usize,
+        count: u32,
+        fill: Option<Fill<'_>>,
+    ) -> Result<u32> {
+        match self.links.get_mut(lane).and_then(|link| link.sender.as_mut()) {
+            Some(sender) => sender.send(piece_bytes, count, fill),
+            None => Err(Error::failed(format_args!("lane {lane} was not planned for sending"))),
+        }
+    }
+
+    fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
+        let mut backoff = Backoff::new(wait);
+        while !self.poll_comms(deliver)? {
+            if !backoff.pause(self.receivers().any(Receiver::is_unpacking)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn quiesce(&mut self, deadline: Instant) -> Result<()> {
+        for link in &mut self.links {
+            link.sender.iter_mut().for_each(Sender::start_padding);
+            link.receiver.iter_mut().for_each(Receiver::start_padding);
+        }
+        let is_idle = |link: &Link| {
+            link.sender.iter().all(Sender::is_idle) && link.receiver.iter().all(Receiver::is_idle)
+        };
+        while !self.links.iter().all(is_idle) {
+            if Instant::now() >= deadline {
+                return Err(Error::failed(format_args!(
+                    "the plugin did not finish its last requests in time{}",
+                    log::last_words()
+                )));
+            }
+            self.progress(Wait::AtMost(SETUP_POLL_INTERVAL), &mut |_| {})?;
+        }
+        for link in &mut self.links {
+            link.sender.iter_mut().for_each(|sender| sender.comm.is_quiet = true);
+            link.receiver.iter_mut().for_each(|receiver| receiver.comm.is_quiet = true);
+        }
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        let unpack_time: Duration = self.receivers().map(|receiver| receiver.unpack_time).sum();
+        let staging_ns = self.unpacks().then_some(unpack_time.as_nanos() as u64);
+        Counters { staging_ns, ..Counters::default() }
+    }
+
+    fn facts(&self) -> Facts {
+        let Choice { plugin, device, gpu, warnings } = &self.choice;
+        let mut settings = environment::recorded(&plugin.host, device.device_type == UNPACK_DEVICE);
+        let mut set = |name: &str, value: String| settings.insert(name.to_owned(), value);
+        set("plugin", plugin.path.display().to_string());
+        set("plugin_abi", format!("v{}", plugin.table.layout.version));
+        set("plugin_device", device.name.clone());
+        if let Some(release) = log::release() {
+            set("plugin_release", release);
+        }
+        if let Some(gpu) = gpu {
+            set("gpu", gpu.info().to_string());
+        }
+        if let Some(unpacker) = self.receivers().find_map(|receiver| receiver.unpacker.as_ref()) {
+            set("bounce_pool_bytes", unpacker.pool_bytes().to_string());
+        }
+        if self.plan.wait == WaitMode::Block {
+            set("idle", Backoff::describe());
+        }
+        Facts {
+            engine: Some(plugin.name.0.clone()),
+            emulated: plugin.name.is_emulated() || gpu.is_some_and(|gpu| gpu.info().is_emulated()),
+            buffer_bytes: self.buffer_bytes,
+            read_bytes: Some(self.plan.piece_bytes as u64),
+            stages_receives: self.unpacks(),
+            settings,
+            warnings: warnings.iter().cloned().chain(log::warnings()).collect(),
+            ..Facts::default()
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Checks for the mistakes on which TCPX would exit, crash or hang instead of explaining.
+
+use std::io::ErrorKind;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+
+use super::environment::{DAEMON_FOLDER, TCPX_INTERFACES};
+use super::host::Host;
+use super::layout::{CUDA_MEMORY, HOST_MEMORY, UNPACK_DEVICE};
+use super::table::Device;
+use crate::gpu::GpuInfo;
+use crate::{Error, Memory, Plan, Result};
+
+/// A request may have 2048 fragments, and TCPX exits on more. NCCL designs for this size.
+const LARGEST_UNPACKED_BYTES: usize = 4 << 20;
+
+pub(super) fn check_unpacked_size(plan: &Plan) -> Result<()> {
+    if plan.piece_bytes <= LARGEST_UNPACKED_BYTES {
+        return Ok(());
+    }
+    Err(Error::unsupported(format_args!(
+        "a request of {} bytes could overflow the plugin's list of 2048 fragments",
+        plan.piece_bytes
+    ))
+    .with_fix("use a --chunk of at most 4M"))
+}
+
+/// The receive daemon must serve the sockets that `accept` needs for this GPU.
+pub(super) fn check_daemon(host: &Host, gpu: &GpuInfo) -> Result<()> {
+    let run = host.root.join("run/tcpx");
+    let folder = match host.variable(DAEMON_FOLDER) {
+        Some(folder) => Path::new(folder),
+        None if run.join("rx_rule_manager").exists() => &run,
+        None => Path::new("/tmp"),
+    };
+    let pci = &gpu.pci_address;
+    for name in
+        ["rx_rule_manager", &format!("get_gpu_fd_{pci}"), &format!("get_gpu_metadata_{pci}")]
+    {
+        let path = folder.join(name);
+        // A datagram socket cannot connect to a stream socket, so the daemon sees nothing, yet the
+        // error tells a live one from one that a dead daemon left behind.
+        let state = match UnixDatagram::unbound().and_then(|socket| socket.connect(&path)) {
+            Ok(()) => "is not a stream socket".to_owned(),
+            Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => continue,
+            Err(error) if error.kind() == ErrorKind::NotFound => "is missing".to_owned(),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                "has no server".to_owned()
+            }
+            Err(error) => format!("cannot be opened: {error}"),
+        };
+        return Err(Error::unavailable(format_args!(
+            "the TCPX receive daemon's socket {} {state}",
+            path.display()
+        ))
+        .with_fix(format_args!(
+            "start tcpgpudmarxd (scripts/a3-setup), run as root, and mount its folder at \
+             /run/tcpx or name it in {DAEMON_FOLDER}"
+        )));
+    }
+    Ok(())
+}
+
+/// On an A3-high, only a GPU's own NIC has queues that fill its bounce pool.
+pub(super) fn check_pairing(host: &Host, gpu: &GpuInfo, interface: &str) -> Result<()> {
+    let rails = host.a3_high_rails();
+    match rails.iter().find(|(_, rail)| rail.gpus.contains(&gpu.pci_address.as_str())) {
+        Some((own, _)) if own != interface => Err(Error::unavailable(format_args!(
+            "{gpu} belongs with {own}, so TCPX cannot reach it through {interface}"
+        ))
+        .with_fix(format_args!("use --interface {own}, or --preset a3-high"))),
+        _ => Ok(()),
+    }
+}
+
+/// The GPU path cannot loop back: the payload would land in host memory, and TCPX would exit.
+pub(super) fn check_two_hosts(ours: Option<&str>, theirs: Option<&str>) -> Result<()> {
+    if ours.is_none() || ours != theirs {
+        return Ok(());
+    }
+    Err(Error::unavailable("both ends are on one machine, and TCPX works only through a NIC")
+        .with_fix("run `wirecost serve` on a second VM, and name it with --peer"))
+}
+
+/// The plugin's device for the plan, and a warning if nothing ties it to the row's interface.
+pub(super) fn choose_device<'a>(
+    devices: &'a [Device],
+    host: &Host,
+    plan: &Plan,
+    interface: Option<&str>,
+) -> Result<(&'a Device, Option<String>)> {
+    let named = |name: &str| devices.iter().find(|device| device.name == name);
+    // An RDMA plugin calls its devices mlx5_0 and so on, but they share the interface's PCI path.
+    let sharing_a_card = |interface: &str| {
+        let card = host.device_of(interface)?;
+        devices.iter().find(|device| device.pci_path.as_deref().map(Path::new) == Some(&card))
+    };
+    let rdma_device = plan.site.rdma.device.as_deref();
+    let found = rdma_device
+        .and_then(named)
+        .or_else(|| interface.and_then(|name| named(name).or_else(|| sharing_a_card(name))));
+    let wanted = interface.map_or_else(|| plan.site.ip.to_string(), str::to_owned);
+    let left_open = plan.site.interface.is_none() && rdma_device.is_none();
+    match (found, devices.first()) {
+        (Some(device), _) => Ok((device, None)),
+        (None, Some(first)) if left_open && first.device_type != UNPACK_DEVICE => {
+            let warning = format!("the plugin has no device for {wanted}, and used {}", first.name);
+            Ok((first, Some(warning)))
+        }
+        (None, _) => {
+            let names: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();
+            Err(Error::unavailable(format_args!(
+                "the plugin has no device for {wanted}; it offers [{}]",
+                names.join(", ")
+            ))
+            .with_fix(format_args!(
+                "choose one with --interface or --rdma-device, or widen the plugin's own list, \
+                 such as {TCPX_INTERFACES}"
+            )))
+        }
+    }
+}
+
+/// The device must take the plan's kind of memory.
+pub(super) fn check_memory(device: &Device, host: &Host, plan: &Plan) -> Result<()> {
+    let (wanted, other) = match plan.memory {
+        Memory::Host => (HOST_MEMORY, Memory::Gpu),
+        Memory::Gpu => (CUDA_MEMORY, Memory::Host),
+    };
+    if device.pointer_support & wanted == 0 {
+        return Err(Error::unavailable(format_args!(
+            "the plugin's device {} does not take {} memory",
+            device.name,
+            plan.memory.name()
+        ))
+        .with_fix(format_args!("use --memory {}", other.name())));
+    }
+    if plan.memory == Memory::Host || device.device_type != UNPACK_DEVICE {
+        return Ok(());
+    }
+    if device.pci_path.is_none() {
+        return Err(Error::unavailable(format_args!(
+            "{} is not a PCI device, and the plugin would crash attaching GPU memory to it",
+            device.name
+        ))
+        .with_fix("choose the GPU's own NIC with --interface"));
+    }
+    if host.variable("NCCL_USE_DMA_BUF") == Some("0") {
+        return Err(Error::unavailable("with NCCL_USE_DMA_BUF=0 the plugin takes no GPU memory")
+            .with_fix("unset NCCL_USE_DMA_BUF"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::super::tests::plan;
+    use super::*;
+
+    fn gpu(pci_address: &str) -> GpuInfo {
+        GpuInfo { index: 5, name: "H100".into(), pci_address: pci_address.into() }
+    }
+
+    #[test]
+    fn a_gpu_needs_its_own_nic() {
+        let ((a3, _root), gpu) = (Host::imitate(true, &[]), gpu("0000:85:00.0"));
+        assert_eq!(check_pairing(&a3, &gpu, "eth3"), Ok(()));
+        for wrong in ["eth0", "eth4"] {
+            let error = check_pairing(&a3, &gpu, wrong).unwrap_err();
+            assert!(error.fix.unwrap().contains("--interface eth3"));
+        }
+        assert_eq!(check_pairing(&Host::imitate(false, &[]).0, &gpu, "eth0"), Ok(()));
+    }
+
+    #[test]
+    fn tells_a_live_daemon_from_a_missing_or_dead_one_without_connecting() {
+        let ((host, root), gpu) = (Host::imitate(false, &[]), gpu("0000:8a:00.0"));
+        let folder = root.path().join("run/tcpx");
+        std::fs::create_dir_all(&folder).unwrap();
+        let serve = |name: &str| UnixListener::bind(folder.join(name)).unwrap();
+        let cause = || check_daemon(&host, &gpu).unwrap_err().cause;
+
+        let rules = serve("rx_rule_manager");
+        assert!(cause().ends_with("get_gpu_fd_0000:8a:00.0 is missing"), "{}", cause());
+        let _pool = [serve("get_gpu_fd_0000:8a:00.0"), serve("get_gpu_metadata_0000:8a:00.0")];
+        assert_eq!(check_daemon(&host, &gpu), Ok(()));
+        rules.set_nonblocking(true).unwrap();
+        assert_eq!(rules.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+        drop(rules);
+        assert!(cause().ends_with("rx_rule_manager has no server"), "{}", cause());
+    }
+
+    #[test]
+    fn one_machine_is_refused() {
+        assert!(check_two_hosts(Some("a"), Some("a")).is_err());
+        assert!(check_two_hosts(Some("a"), Some("b")).and(check_two_hosts(None, None)).is_ok());
+    }
+
+    #[test]
+    fn devices_are_chosen_by_name_then_card_and_never_silently() {
+        let (host, _root) = Host::imitate(true, &[]);
+        let card = host.device_of("eth2").map(|path| path.display().to_string());
+        let devices = [("eth10", None), ("eth1", None), ("mlx5_1", card)]
+            .map(|(name, pci_path)| Device { name: name.into(), pci_path, ..Device::default() });
+        let choose = |plan: &Plan, interface| {
+            choose_device(&devices, &host, plan, Some(interface))
+                .map(|(device, warning)| (device.name.as_str(), warning.is_some()))
+        };
+        assert_eq!(choose(&plan(), "eth1"), Ok(("eth1", false)));
+        assert_eq!(choose(&plan(), "eth2"), Ok(("mlx5_1", false)));
+        assert_eq!(choose(&plan(), "eth3"), Ok(("eth10", true)));
+        let mut insistent = plan();
+        insistent.site.interface = Some("eth3".into());
+        assert!(choose(&insistent, "eth3").unwrap_err().cause.contains("[eth10, eth1, mlx5_1]"));
+    }
+}

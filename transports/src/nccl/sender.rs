@@ -1,0 +1,83 @@
+//! The sending comm of a lane.
+
+use std::collections::VecDeque;
+
+use super::comm::{Comm, Request};
+use crate::{CadenceCursor, Error, Fill, Result};
+
+pub(super) struct Sender {
+    pub comm: Comm,
+    window: usize,
+    /// The lengths that the peer has posted, or will.
+    expected: CadenceCursor,
+    /// Offsets and lengths of pieces that the plugin had no room for.
+    waiting: VecDeque<(usize, usize)>,
+    posted: VecDeque<Request>,
+    padding_owed: usize,
+}
+
+impl Sender {
+    pub fn new(comm: Comm, window: usize, expected: CadenceCursor) -> Self {
+        let (waiting, posted) = (VecDeque::with_capacity(window), VecDeque::with_capacity(window));
+        Self { comm, window, expected, waiting, posted, padding_owed: 0 }
+    }
+
+    fn room(&self) -> usize {
+        self.window - self.waiting.len() - self.posted.len()
+    }
+
+    pub fn send(&mut self, len: usize, count: u32, mut fill: Option<Fill<'_>>) -> Result<u32> {
+        let taken = self.room().min(count as usize);
+        for _ in 0..taken {
+            // TCPX writes whatever length was sent over whatever buffer was posted.
+            if self.expected.next() != Some(len) {
+                return Err(Error::failed(format_args!(
+                    "a piece of {len} bytes is not what the plan told the peer to expect"
+                )));
+            }
+            let offset = self.comm.slots.take();
+            if let Some(fill) = &mut fill {
+                self.comm.slots.region.fill(offset, len, fill)?;
+            }
+            self.waiting.push_back((offset, len));
+        }
+        self.post()?;
+        Ok(taken as u32)
+    }
+
+    fn post(&mut self) -> Result<()> {
+        while let Some(&(offset, len)) = self.waiting.front()
+            && let Some(request) = self.comm.send(offset, len)?
+        {
+            self.waiting.pop_front();
+            self.posted.push_back(request);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the window got room.
+    pub fn progress(&mut self) -> Result<bool> {
+        let padding = self.room().min(self.padding_owed);
+        self.waiting.extend((0..padding).map(|_| (0, 0)));
+        self.padding_owed -= padding;
+        self.post()?;
+
+        let posted_before = self.posted.len();
+        while let Some(&oldest) = self.posted.front()
+            // SAFETY: finished requests leave the queue at once.
+            && unsafe { self.comm.test(oldest) }?.is_some()
+        {
+            self.posted.pop_front();
+        }
+        Ok(self.posted.len() < posted_before)
+    }
+
+    /// Receives cannot be cancelled, so the peer's last window is answered with empty pieces.
+    pub fn start_padding(&mut self) {
+        self.padding_owed = self.window;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.padding_owed == 0 && self.room() == self.window
+    }
+}
