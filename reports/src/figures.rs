@@ -64,6 +64,8 @@ columns! {
         RttMeanUs = "rtt_mean_us",
         /// Round trips timed.
         RttSamples = "rtt_samples",
+        /// Round trips completed per second.
+        RoundTripsS = "round_trips_s",
         /// Share of zero-copy sends that the kernel copied after all.
         ZcCopiedShare = "zc_copied_share",
         /// Share of received bytes that were really mapped, under `rx = mmap`.

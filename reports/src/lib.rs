@@ -7,6 +7,7 @@ mod error;
 mod figures;
 mod folder;
 mod format;
+mod import;
 mod row;
 mod run;
 pub mod stats;

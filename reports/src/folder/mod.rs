@@ -10,6 +10,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::import::import;
 use crate::table::{Header, read_rows};
 use crate::{Error, FORMAT_VERSION, Result, Row, Run, RunInfo};
 pub(crate) use input::{Input, MAX_ROWS};
@@ -59,7 +60,8 @@ fn load_file(path: &Path) -> Result<Vec<Row>> {
     let input = Input::open(path)?;
     match Header::find(input.head()) {
         Some(header) => read_rows(input, &header),
-        None => Err(Error::Input(format!("{} is not a results table", path.display()))),
+        None => import(&input.into_text()?)
+            .map_err(|problem| Error::Input(format!("{}: {problem}", path.display()))),
     }
 }
 

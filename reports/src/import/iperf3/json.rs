@@ -1,0 +1,215 @@
+//! `iperf3 --json` and `--json-stream`, whole or cut off, among other text.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
+
+use super::{CpuPercent, SERVER_STOPPED, Test, Total, address};
+use crate::import::{CUT_OFF, Rows};
+
+pub(super) fn read(text: &str, rows: &mut Rows) {
+    let mut streamed = Document::default();
+    for_each_object(text, |mut object| match object.event.as_str() {
+        None => object.finish(rows),
+        Some("start") => {
+            let next = Document { start: object.data.into_value(), ..Document::default() };
+            std::mem::replace(&mut streamed, next).finish(rows);
+        }
+        Some("end") => (streamed.end, streamed.is_closed) = (object.data, object.is_closed),
+        Some("error") => {
+            object.error = object.data.into_value();
+            // An error comes before its test's end. One after it is from a test that never began.
+            if !streamed.end.0.is_empty() || !streamed.error.is_null() {
+                std::mem::take(&mut streamed).finish(rows);
+            }
+            streamed.error = object.error;
+            streamed.is_from_stream = true;
+        }
+        Some(_) => {}
+    });
+    streamed.finish(rows);
+}
+
+/// Calls `take` with each outermost object, or with as much of it as could be read.
+fn for_each_object(text: &str, mut take: impl FnMut(Document)) {
+    // An object that starts a line is never taken as part of a damaged one before it.
+    let starts = text.match_indices("\n{").map(|(at, _)| at).chain([text.len()]);
+    let mut from = 0;
+    for to in starts {
+        let mut rest = &text[from..to];
+        while let Some(brace) = rest.find('{') {
+            rest = &rest[brace..];
+            let mut document = Document::default();
+            let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+            let length = match objects.next() {
+                Some(Err(error)) if error.is_eof() => rest.len(),
+                Some(Err(error)) => {
+                    let lines = rest.split_inclusive('\n').take(error.line().saturating_sub(1));
+                    lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1)
+                }
+                _ => objects.byte_offset(),
+            };
+            let (object, after) = rest.split_at(rest.ceil_char_boundary(length.max(1)));
+            // Damage is no error here: the parts before it are kept, and the run counts as cut off.
+            _ = serde_json::Deserializer::from_str(object).deserialize_map(&mut document);
+            take(document);
+            rest = after;
+        }
+        from = to;
+    }
+}
+
+/// A whole test, or one event of a stream.
+#[derive(Default)]
+struct Document {
+    start: Value,
+    end: Entries,
+    error: Value,
+    event: Value,
+    data: Entries,
+    is_from_stream: bool,
+    /// The error comes last, so a document that is cut after its totals may have had one.
+    is_closed: bool,
+}
+
+impl<'de> Visitor<'de> for &mut Document {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "start" => self.start = map.next_value()?,
+                "end" => self.end = map.next_value()?,
+                "error" => self.error = map.next_value()?,
+                "event" => self.event = map.next_value()?,
+                "data" => self.data = map.next_value()?,
+                _ => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        self.is_closed = true;
+        Ok(())
+    }
+}
+
+/// An object's members with repeated keys kept: before 3.11, both directions used the same keys.
+/// A string, as an error event has, is one member with no key.
+#[derive(Default)]
+struct Entries(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object or a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(vec![(String::new(), text.into())]))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+impl Entries {
+    fn into_value(mut self) -> Value {
+        match &mut self.0[..] {
+            [(key, text)] if key.is_empty() => text.take(),
+            _ => Value::Object(self.0.into_iter().collect()),
+        }
+    }
+
+    /// The values of `key` in either direction.
+    fn all(&self, key: &str) -> impl Iterator<Item = &Value> {
+        let matches = move |name: &str| name.trim_end_matches("_bidir_reverse") == key;
+        self.0.iter().filter(move |(name, _)| matches(name)).map(|(_, value)| value)
+    }
+
+    fn text(&self, key: &str) -> Option<String> {
+        self.all(key).next()?.as_str().map(str::to_owned)
+    }
+}
+
+fn figure(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|value| *value >= 0.0)
+}
+
+fn total(sum: &Value) -> Option<Total> {
+    Some(Total {
+        bytes: figure(&sum["bytes"])?,
+        seconds: figure(&sum["seconds"])?,
+        bit_s: figure(&sum["bits_per_second"])?,
+    })
+}
+
+impl Document {
+    fn finish(self, rows: &mut Rows) {
+        let (start, end) = (&self.start, &self.end);
+        let settings = &start["test_start"];
+        let error = self.error.as_str();
+        let version = start["version"].as_str().unwrap_or_default();
+        let is_iperf3 = version.starts_with("iperf") || self.is_from_stream;
+        if !settings.is_object() && (!is_iperf3 || error == Some(SERVER_STOPPED)) {
+            return;
+        }
+        let is_set = |key: &str| settings[key] == true || settings[key].as_f64() == Some(1.0);
+        let count = |value: &Value| figure(value).map(|count| count as u64);
+        let host = |key: &str| address(start["connected"][0][key].as_str()?);
+        let mut test = Test {
+            version: version.to_owned(),
+            protocol: settings["protocol"].as_str().unwrap_or_default().to_owned(),
+            is_server: start["accepted_connection"].is_object(),
+            streams: count(&settings["num_streams"]).and_then(|count| count.try_into().ok()),
+            block_bytes: count(&settings["blksize"]),
+            stream_bit_s: count(&settings["target_bitrate"]).or(count(&start["target_bitrate"])),
+            omitted_s: figure(&settings["omit"]).unwrap_or_default(),
+            addresses: host("local_host").zip(host("remote_host")),
+            sent: end.all("sum_sent").filter_map(total).collect(),
+            received: end.all("sum_received").filter_map(total).collect(),
+            retransmits: end.all("sum_sent").map(|sum| figure(&sum["retransmits"])).sum(),
+            tx_congestion: end.text("sender_tcp_congestion"),
+            rx_congestion: end.text("receiver_tcp_congestion"),
+            error: error.or((!self.is_closed).then_some(CUT_OFF)).map(str::to_owned),
+            ..Test::default()
+        };
+        if test.received.is_empty() {
+            test.retransmits = None;
+            test.received = end.all("sum").filter_map(delivered_datagrams).collect();
+        }
+        let connections = start["connected"].as_array().map(|list| list.len() as u64);
+        let two_per_stream = test.streams.is_some_and(|n| connections == Some(2 * u64::from(n)));
+        test.bidir = is_set("bidir") || two_per_stream || test.received.len() == 2;
+        let cpu = |side: &str| {
+            let all = end.all("cpu_utilization_percent").next()?;
+            let part = |name: &str| figure(&all[format!("{side}_{name}")]);
+            Some(CpuPercent { total: part("total")?, user: part("user")?, system: part("system")? })
+        };
+        (test.tx_cpu, test.rx_cpu) = if test.is_server == is_set("reverse") {
+            (cpu("host"), cpu("remote"))
+        } else {
+            (cpu("remote"), cpu("host"))
+        };
+        test.finish(rows);
+    }
+}
+
+/// Before 3.11, a UDP test had only the sender's total and the share of it that was lost.
+fn delivered_datagrams(sum: &Value) -> Option<Total> {
+    let (sent, share) = (total(sum)?, 1.0 - figure(&sum["lost_percent"])? / 100.0);
+    Some(Total { bytes: (sent.bytes * share).round(), bit_s: sent.bit_s * share, ..sent })
+}

@@ -1,0 +1,125 @@
+//! Other tools' saved output as result rows, in our units. What a file does not say stays empty.
+
+mod iperf3;
+mod nccl;
+mod neper;
+mod perftest;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::folder::MAX_ROWS;
+use crate::{Conditions, Figures, Point, Row, Status};
+
+const CUT_OFF: &str = "the output ends before the run does; it was stopped, or the file is cut off";
+/// Longer names and messages are shortened, as every row of a run may carry a copy.
+const MAX_QUOTED_CHARS: usize = 300;
+
+/// The rows of every run in `text`. A job's log may hold several tools, so each reader sees it all.
+pub(crate) fn import(text: &str) -> Result<Vec<Row>, String> {
+    let text = without_colours(text);
+    let mut rows = Rows::default();
+    for read in [iperf3::read, perftest::read, nccl::read, neper::read] {
+        read(&text, &mut rows);
+    }
+    match rows.list.len() {
+        0 => Err("no results were recognised in it; name a result folder, a results.csv with its \
+                  header, or the saved output of iperf3, perftest, nccl-tests or neper"
+            .into()),
+        count if count > MAX_ROWS => Err(format!("the limit is {MAX_ROWS} rows; split the file")),
+        _ => Ok(rows.list),
+    }
+}
+
+/// A row in the making.
+#[derive(Clone, Default)]
+struct Trial {
+    point: Point,
+    conditions: Conditions,
+    figures: Figures,
+}
+
+impl Trial {
+    fn from_tool(source: &str) -> Self {
+        Self { point: Point { source: source.into(), ..Point::default() }, ..Self::default() }
+    }
+
+    fn warn(&mut self, warning: &str) {
+        let earlier = &*self.conditions.warnings;
+        let separator = if earlier.is_empty() { "" } else { " | " };
+        self.conditions.warnings = format!("{earlier}{separator}{warning}").into();
+    }
+}
+
+/// Finished rows. Trials of equal points are numbered as repeats.
+#[derive(Default)]
+struct Rows {
+    list: Vec<Row>,
+    repeats: HashMap<Arc<Point>, u32>,
+    conditions: HashSet<Arc<Conditions>>,
+}
+
+impl Rows {
+    fn ok(&mut self, trial: Trial) {
+        self.push(trial, Status::Ok, "");
+    }
+
+    /// The figures of a failed trial are not to be trusted, so none is kept.
+    fn failed(&mut self, trial: Trial, error: &str) {
+        self.push(Trial { figures: Figures::default(), ..trial }, Status::Failed, error);
+    }
+
+    fn push(&mut self, trial: Trial, status: Status, error: &str) {
+        if self.list.len() > MAX_ROWS {
+            return;
+        }
+        let entry = self.repeats.entry(Arc::new(trial.point));
+        let mut row = Row::new(entry.key().clone(), status);
+        row.repeat = *entry.and_modify(|count| *count += 1).or_insert(1);
+        row.error = error.into();
+        row.figures = trial.figures;
+        let known = self.conditions.get(&trial.conditions).cloned();
+        row.conditions = known.unwrap_or_else(|| Arc::new(trial.conditions));
+        self.conditions.insert(row.conditions.clone());
+        self.list.push(row);
+    }
+}
+
+/// A line, and whether it has its line end. Without one, its last number may have lost digits.
+fn lines(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let all = text.split_inclusive(['\n', '\r']);
+    all.map(|line| (line.trim(), line.ends_with(['\n', '\r']))).filter(|(line, _)| !line.is_empty())
+}
+
+/// No tool reports a negative or infinite figure.
+fn number(word: &str) -> Option<f64> {
+    word.parse().ok().filter(|value: &f64| value.is_finite() && value.is_sign_positive())
+}
+
+fn has_decimals(word: &str, count: usize) -> bool {
+    word.split_once('.').is_some_and(|(_, fraction)| fraction.len() >= count)
+}
+
+/// The first word after `marker`, without the punctuation around it.
+fn word_after<'a>(line: &'a str, marker: &str) -> Option<&'a str> {
+    let mut words = line.split_once(marker)?.1.split_whitespace();
+    words.find(|word| *word != ":").map(|word| shortened(word.trim_end_matches(',')))
+}
+
+fn shortened(text: &str) -> &str {
+    text.char_indices().nth(MAX_QUOTED_CHARS).map_or(text, |(at, _)| &text[..at])
+}
+
+/// Text captured from a terminal has escape sequences in it.
+fn without_colours(text: &str) -> Cow<'_, str> {
+    let Some((plain, rest)) = text.split_once("\x1b[") else { return text.into() };
+    let is_parameter = |c: char| c.is_ascii_digit() || c == ';' || c == '?';
+    let pieces = rest.split("\x1b[").map(|piece| {
+        let piece = piece.trim_start_matches(is_parameter);
+        piece.strip_prefix(|c: char| c.is_ascii_alphabetic()).unwrap_or(piece)
+    });
+    std::iter::once(plain).chain(pieces).collect::<String>().into()
+}

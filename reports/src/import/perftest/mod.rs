@@ -1,0 +1,193 @@
+//! perftest (`ib_write_bw`, `ib_send_lat` and the like): one row for each size.
+
+mod json;
+mod text;
+
+use super::{Rows, Trial, shortened};
+use crate::Metric;
+
+const GBIT_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e9;
+
+pub(super) fn read(text: &str, rows: &mut Rows) {
+    json::read(text, rows);
+    text::read(text, rows);
+}
+
+/// The settings of a run, named as in the text output. JSON has underscores for the spaces.
+const SETTINGS: [&str; 10] = [
+    "Device",
+    "Number of qps",
+    "Transport type",
+    "Connection type",
+    "TX depth",
+    "Post List",
+    "Mtu",
+    "Link type",
+    "Use ROCm memory",
+    "Use MUSA memory",
+];
+
+/// What perftest prints before its results.
+#[derive(Clone, Default)]
+struct Setup<'a> {
+    /// Such as `RDMA_Write BW Test`.
+    title: &'a str,
+    values: [&'a str; SETTINGS.len()],
+    uses_gpu: bool,
+    waits_for_events: bool,
+}
+
+/// One line of results. Times are in microseconds, as printed.
+#[derive(Default)]
+struct Measured {
+    size_bytes: u64,
+    iterations: Option<f64>,
+    gbit_s: Option<f64>,
+    million_msgs_s: Option<f64>,
+    round_trips_s: Option<f64>,
+    times: Vec<(Metric, f64)>,
+}
+
+impl Measured {
+    fn implied_gbit_s(&self) -> Option<f64> {
+        self.million_msgs_s.map(|rate| rate * self.size_bytes as f64 * 8e-3)
+    }
+
+    /// The message rate has more decimals, so it stands in where the bandwidth is printed as 0.00.
+    fn rate_gbit_s(&self) -> Option<f64> {
+        [self.gbit_s, self.implied_gbit_s()].into_iter().flatten().find(|&rate| rate > 0.0)
+    }
+}
+
+/// The metric behind a latency column of the text output, or a key of the JSON.
+fn latency_metric(name: &str) -> Option<Metric> {
+    match name {
+        "t_min" => Some(Metric::RttMinUs),
+        "t_max" => Some(Metric::RttMaxUs),
+        "t_typical" => Some(Metric::RttP50Us),
+        "t_avg" => Some(Metric::RttMeanUs),
+        "99% percentile" | "percentile_99" => Some(Metric::RttP99Us),
+        "99.9% percentile" | "percentile_99.9" => Some(Metric::RttP999Us),
+        _ => None,
+    }
+}
+
+impl<'a> Setup<'a> {
+    fn value(&self, name: &str) -> &'a str {
+        SETTINGS.iter().position(|known| *known == name).map_or("", |at| self.values[at])
+    }
+
+    fn verb(&self) -> Option<&'static str> {
+        let verbs = [
+            ("Write_imm", "write-imm"),
+            ("Send_imm", "send-imm"),
+            ("Write", "write"),
+            ("Send", "send"),
+            ("Read", "read"),
+            ("Atomic", "atomic"),
+        ];
+        verbs.iter().find(|(word, _)| self.title.contains(word)).map(|(_, verb)| *verb)
+    }
+
+    /// `roce-write` only on Ethernet with reliable connections, which is what we mean by it.
+    fn transport(&self) -> String {
+        let fabric = match (self.value("Transport type"), self.value("Link type")) {
+            ("IW", _) => "iwarp",
+            (_, "Ethernet") => "roce",
+            (_, "IB") => "ib",
+            _ => "rdma",
+        };
+        let connection = Some(self.value("Connection type")).filter(|it| !matches!(*it, "" | "RC"));
+        let parts: Vec<&str> =
+            [Some(fabric), self.verb(), connection].into_iter().flatten().collect();
+        parts.join("-").to_lowercase()
+    }
+
+    fn describe(&self) -> Trial {
+        let mut trial = Trial::from_tool("perftest");
+        let point = &mut trial.point;
+        point.transport = self.transport().into();
+        point.sockets = self.value("Number of qps").parse().ok();
+        if !self.title.is_empty() {
+            let workloads = [("Latency", "pingpong"), ("Bidirectional", "bidir"), ("", "stream")];
+            let workload = workloads.iter().find(|(word, _)| self.title.contains(word));
+            point.workload = workload.map_or("", |(_, name)| name).into();
+            let other_gpu = ["Use ROCm memory", "Use MUSA memory"].map(|name| self.value(name));
+            let uses_gpu = self.uses_gpu || other_gpu.contains(&"ON");
+            point.memory = if uses_gpu { "gpu" } else { "host" }.into();
+            point.wait = if self.waits_for_events { "block" } else { "spin" }.into();
+            point.channels = Some(1);
+            point.batch = self.value("Post List").parse().ok().or(Some(1));
+        }
+        let conditions = &mut trial.conditions;
+        conditions.window_used = self.value("TX depth").parse().ok();
+        let device = self.value("Device");
+        if device.starts_with("rxe") || device.starts_with("siw") {
+            conditions.emulated = Some(true);
+            conditions.engine = device.into();
+        }
+        let settings = [("device", device), ("mtu", self.value("Mtu").trim_end_matches("[B]"))];
+        let settings = settings.iter().filter(|(_, value)| !value.is_empty());
+        let settings: Vec<_> = settings.map(|(key, value)| format!("{key}={value}")).collect();
+        conditions.tx_settings = settings.join(" ").into();
+        trial
+    }
+
+    fn add_row(&self, measured: &Measured, rows: &mut Rows) {
+        let mut trial = self.describe();
+        trial.point.size_bytes = Some(measured.size_bytes);
+        if measured.million_msgs_s.is_none() {
+            trial.point.workload = "pingpong".into();
+            if let Err(problem) = self.add_latency(measured, &mut trial) {
+                return rows.failed(trial, problem);
+            }
+        } else if let Some(gbit_s) = measured.rate_gbit_s() {
+            if trial.point.workload.is_empty() {
+                trial.point.workload = "stream".into();
+            }
+            trial.figures.set(Metric::GbitS, gbit_s);
+            trial.figures.set(Metric::MsgsS, measured.million_msgs_s.map(|rate| rate * 1e6));
+        } else {
+            return rows.failed(trial, "perftest reports a rate of zero");
+        }
+        rows.ok(trial);
+    }
+
+    fn add_latency(&self, measured: &Measured, trial: &mut Trial) -> Result<(), &'static str> {
+        // A send or write is answered by another, and perftest prints half of the time for both.
+        let messages = match self.verb() {
+            None => {
+                return Err("the test's title is missing, so these may be half or full round \
+                            trips; import the whole output");
+            }
+            Some("read" | "atomic") => 1.0,
+            Some(_) => 2.0,
+        };
+        if measured.times.is_empty() {
+            return Err("the times are in CPU cycles; run perftest without --report-cycles");
+        }
+        for &(metric, time) in &measured.times {
+            let needed = match metric {
+                Metric::RttP99Us => 100.0,
+                Metric::RttP999Us => 1000.0,
+                _ => 0.0,
+            };
+            if measured.iterations.is_none_or(|count| count >= needed) {
+                trial.figures.set(metric, time * messages);
+            }
+        }
+        trial.figures.set(Metric::RttSamples, measured.iterations);
+        trial.figures.set(Metric::RoundTripsS, measured.round_trips_s);
+        trial.figures.set(Metric::MsgsS, measured.round_trips_s.map(|rate| rate * messages));
+        trial.warn(if messages == 2.0 {
+            "perftest prints half round trips; these are doubled"
+        } else {
+            "this round trip carries the payload one way only"
+        });
+        Ok(())
+    }
+
+    fn add_failure(&self, error: &str, rows: &mut Rows) {
+        rows.failed(self.describe(), shortened(error));
+    }
+}
