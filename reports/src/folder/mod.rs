@@ -1,6 +1,7 @@
 //! A result folder, and the way from any input path to its rows.
 
 mod input;
+mod merged;
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufWriter, Write};
@@ -14,26 +15,34 @@ use crate::import::import;
 use crate::table::{Header, read_rows};
 use crate::{Error, FORMAT_VERSION, Result, Row, Run, RunInfo};
 pub(crate) use input::{Input, MAX_ROWS};
+pub use merged::{load_runs, write_runs};
 
 /// The table of trials in a result folder.
 pub const RESULTS_FILE: &str = "results.csv";
 /// The description of the sweep in a result folder.
 pub const RUN_FILE: &str = "run.json";
+/// The descriptions of the runs in a merged folder, in place of [`RUN_FILE`].
+pub const RUNS_FILE: &str = "runs.json";
 
 /// Reads a result folder, a results table or another tool's output, recognised by content.
 ///
 /// The run is named after the folder or file; its rows keep the labels that they were stored with.
 pub fn load(path: &Path) -> Result<Run> {
-    if path.is_dir() {
-        return load_folder(path);
-    }
-    let folder = folder_of(path);
-    let is_named = |name| path.file_name().is_some_and(|own| own == name);
-    if (is_named(RESULTS_FILE) || is_named(RUN_FILE)) && folder.join(RESULTS_FILE).is_file() {
+    if let Some(folder) = result_folder(path) {
         return load_folder(folder);
     }
     let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     Ok(Run { label, info: None, rows: load_file(path)? })
+}
+
+/// The folder that `path` is, or that it stands for as one of a result folder's own files.
+fn result_folder(path: &Path) -> Option<&Path> {
+    let is_own = [RESULTS_FILE, RUN_FILE, RUNS_FILE].iter().any(|name| path.ends_with(name));
+    if path.is_dir() {
+        Some(path)
+    } else {
+        Some(folder_of(path)).filter(|folder| is_own && folder.join(RESULTS_FILE).is_file())
+    }
 }
 
 fn load_folder(folder: &Path) -> Result<Run> {

@@ -12,7 +12,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::folder::MAX_ROWS;
-use crate::{Conditions, Figures, Point, Row, Status};
+use crate::table::as_stored;
+use crate::{Conditions, Cost, End, Figures, Metric, Point, Row, Status};
 
 const CUT_OFF: &str = "the output ends before the run does; it was stopped, or the file is cut off";
 /// Longer names and messages are shortened, as every row of a run may carry a copy.
@@ -80,7 +81,15 @@ impl Rows {
         let mut row = Row::new(entry.key().clone(), status);
         row.repeat = *entry.and_modify(|count| *count += 1).or_insert(1);
         row.error = error.into();
-        row.figures = trial.figures;
+        // Rounded now, so that a report of these rows equals one of the stored rows.
+        for &metric in Metric::ALL {
+            row.figures.set(metric, trial.figures.get(metric).map(as_stored));
+        }
+        for &end in End::ALL {
+            for &cost in Cost::ALL {
+                row.figures.set_cost(end, cost, trial.figures.cost(end, cost).map(as_stored));
+            }
+        }
         let known = self.conditions.get(&trial.conditions).cloned();
         row.conditions = known.unwrap_or_else(|| Arc::new(trial.conditions));
         self.conditions.insert(row.conditions.clone());

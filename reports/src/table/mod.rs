@@ -10,6 +10,7 @@ mod text;
 mod write;
 
 pub(crate) use header::Header;
+pub(crate) use number::as_stored;
 pub use read::read_results;
 pub(crate) use read::read_rows;
 pub use write::{ResultsWriter, write_results};

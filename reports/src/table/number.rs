@@ -6,16 +6,20 @@ const SIGNIFICANT_DIGITS: i32 = 9;
 const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 const NOT_MEASURED: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "–"];
 
-/// Appends `value` with nine significant digits, and every digit before the point.
-pub(super) fn push_figure(line: &mut String, value: f64) {
-    if value.fract() == 0.0 && value.abs() < 1e18 {
-        _ = write!(line, "{}", value as i64);
-        return;
+/// `value` as it is stored: nine significant digits, and every digit before the point.
+pub(crate) fn as_stored(value: f64) -> f64 {
+    if value.fract() == 0.0 {
+        return value;
     }
     // Powers of ten are exact up to 22, so the quotient is the double nearest the short decimal.
     let decimals = (SIGNIFICANT_DIGITS - 1 - value.abs().log10().floor() as i32).clamp(0, 22);
     let scale = 10f64.powi(decimals);
-    _ = write!(line, "{}", (value * scale).round() / scale + 0.0);
+    (value * scale).round() / scale
+}
+
+pub(super) fn push_figure(line: &mut String, value: f64) {
+    // Adding zero takes the sign from a negative zero.
+    _ = write!(line, "{}", as_stored(value) + 0.0);
 }
 
 /// What separates a number's whole part from its fraction, throughout one file.

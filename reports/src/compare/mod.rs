@@ -1,0 +1,253 @@
+//! The regression gate: what changed between two runs, and whether it is more than noise.
+
+mod measure;
+mod noise;
+mod render;
+mod setup;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::{Error, Point, Result, Row, Run, Status};
+pub use measure::Measure;
+use noise::{Noise, Sample};
+
+/// Every point of two runs, with what happened to it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The label of the run that is compared against.
+    pub base: String,
+    /// The label of the run that is judged.
+    pub new: String,
+    /// The smallest change that counts, such as 0.05.
+    pub threshold: f64,
+    /// The points that ran in the base, and those that only the new run has.
+    pub points: Vec<PointChange>,
+    /// Reasons to read the result with care.
+    pub warnings: Vec<String>,
+}
+
+/// What happened to one point.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PointChange {
+    /// The point, without a label.
+    pub point: Point,
+    /// Why it ran in the base and does not now.
+    pub lost: Option<String>,
+    /// One for each measure that both runs have; none for a point that did not run in the base.
+    pub changes: Vec<Change>,
+}
+
+/// One measure of one point in both runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Change {
+    /// What was compared.
+    pub measure: Measure,
+    /// The geometric mean of the base's repeats.
+    pub base: f64,
+    /// The geometric mean of the new run's repeats.
+    pub new: f64,
+    /// Bounds on [`Change::share`]. All intervals of a comparison hold together at 95%.
+    pub interval: Option<(f64, f64)>,
+    /// What the change amounts to.
+    pub outcome: Outcome,
+}
+
+/// What a change amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Worse by more than the threshold, and beyond the noise. It fails the gate.
+    Regression,
+    /// The same, for a measure that the gate shows but does not judge.
+    Worse,
+    /// Better by more than the threshold, and beyond the noise.
+    Improvement,
+    /// Past the threshold, but within the noise or with no repeats to tell.
+    Inconclusive,
+    /// Within the threshold.
+    Unchanged,
+}
+
+impl Change {
+    /// The change as a share of the base, so -0.2 for a fifth less.
+    pub fn share(&self) -> f64 {
+        self.new / self.base - 1.0
+    }
+
+    fn is_worse(&self) -> bool {
+        (self.share() < 0.0) == self.measure.higher_is_better()
+    }
+
+    fn judge(&mut self, threshold: f64) {
+        let is_clear = self.interval.is_some_and(|(low, high)| low > 0.0 || high < 0.0);
+        self.outcome = match (self.share().abs() > threshold, is_clear, self.is_worse()) {
+            (false, ..) => Outcome::Unchanged,
+            (true, false, _) => Outcome::Inconclusive,
+            (true, true, false) => Outcome::Improvement,
+            (true, true, true) if self.measure.is_gated() => Outcome::Regression,
+            (true, true, true) => Outcome::Worse,
+        };
+    }
+}
+
+impl PointChange {
+    /// Whether this point fails the gate.
+    pub fn is_regression(&self) -> bool {
+        self.lost.is_some() || self.changes.iter().any(|it| it.outcome == Outcome::Regression)
+    }
+}
+
+impl Comparison {
+    /// Whether no point regressed or was lost.
+    pub fn passed(&self) -> bool {
+        !self.points.iter().any(PointChange::is_regression)
+    }
+}
+
+/// The trials of one point in one run.
+#[derive(Default)]
+struct Trials<'a> {
+    ok: Vec<&'a Row>,
+    other: Vec<&'a Row>,
+}
+
+impl<'a> Trials<'a> {
+    /// A trial that failed or was skipped, and was not made good by running it again.
+    fn failure(&self) -> Option<&'a Row> {
+        let done: HashSet<_> = self.ok.iter().map(|row| (&row.point.label, row.repeat)).collect();
+        self.other.iter().find(|row| !done.contains(&(&row.point.label, row.repeat))).copied()
+    }
+
+    fn sample(&self, measure: Measure) -> Option<Sample> {
+        Sample::of(self.ok.iter().filter_map(|row| measure.of(row)))
+    }
+}
+
+fn by_point(run: &Run) -> BTreeMap<Point, Trials<'_>> {
+    let mut labelled: HashMap<&Point, Vec<&Row>> = HashMap::new();
+    for row in &run.rows {
+        labelled.entry(&row.point).or_default().push(row);
+    }
+    let mut points: BTreeMap<Point, Trials> = BTreeMap::new();
+    for (point, rows) in labelled.into_iter().collect::<BTreeMap<_, _>>() {
+        let trials = points.entry(Point { label: "".into(), ..point.clone() }).or_default();
+        trials.ok.extend(rows.iter().filter(|row| row.status == Status::Ok));
+        trials.other.extend(rows.iter().filter(|row| row.status != Status::Ok));
+    }
+    points
+}
+
+fn why_lost(base: &Trials, new: &Trials) -> Option<String> {
+    match new.failure() {
+        // A point that failed now and then in the base may go on doing so.
+        Some(row) if new.ok.is_empty() || base.failure().is_none() => {
+            let (count, all) = (new.other.len(), new.other.len() + new.ok.len());
+            Some(format!("{} in {count} of {all} trials: {}", row.status.name(), row.error))
+        }
+        _ if new.ok.is_empty() => Some("missing from the new run".into()),
+        _ => {
+            let stalls = |trials: &Trials| {
+                trials.ok.iter().any(|row| Measure::Throughput.of(row) == Some(0.0))
+            };
+            (stalls(new) && !stalls(base)).then(|| "a trial moved no data".into())
+        }
+    }
+}
+
+/// Compares the points of `new` with those of `base`, whatever their labels.
+///
+/// `threshold` is the smallest change that counts, such as 0.05 for 5%. A base with nothing
+/// measured is refused, because every run would pass against it.
+pub fn compare(base: &Run, new: &Run, threshold: f64) -> Result<Comparison> {
+    let (mut base_points, new_points) = (by_point(base), by_point(new));
+    base_points.retain(|_, trials| !trials.ok.is_empty());
+    let has_figures = |trials: &Trials| Measure::ALL.iter().any(|&it| trials.sample(it).is_some());
+    if !base_points.values().any(has_figures) {
+        return Err(Error::Input(format!(
+            "the base `{}` has no successful trial with a figure to compare; choose another base",
+            base.label
+        )));
+    }
+    let none = Trials::default();
+    let pairs: Vec<_> = base_points
+        .iter()
+        .map(|(point, old)| (old, new_points.get(point).unwrap_or(&none)))
+        .collect();
+    let mut points: Vec<PointChange> = std::iter::zip(base_points.keys(), &pairs)
+        .map(|(point, (old, now))| PointChange {
+            point: point.clone(),
+            lost: why_lost(old, now),
+            changes: Vec::new(),
+        })
+        .collect();
+    let mut warnings = setup::differences(base, new, &pairs);
+    add_changes(&mut points, &pairs, threshold, &mut warnings);
+    let added = new_points.iter().filter(|(point, _)| !base_points.contains_key(point));
+    for (point, trials) in added {
+        if !trials.ok.is_empty() {
+            points.push(PointChange { point: point.clone(), lost: None, changes: Vec::new() });
+        } else if let Some(row) = trials.other.iter().find(|row| row.status == Status::Failed) {
+            warnings.push(format!("{point} did not run in the base, and fails: {}", row.error));
+        }
+    }
+    Ok(Comparison { base: base.label.clone(), new: new.label.clone(), threshold, points, warnings })
+}
+
+fn add_changes(
+    points: &mut [PointChange],
+    pairs: &[(&Trials, &Trials)],
+    threshold: f64,
+    warnings: &mut Vec<String>,
+) {
+    let samples = Measure::ALL.map(|measure| {
+        let mut both = Vec::new();
+        let mut dropped = 0;
+        for (at, (base, new)) in pairs.iter().enumerate() {
+            match (base.sample(measure), new.sample(measure)) {
+                (Some(base), Some(new)) => both.push((at, [base, new])),
+                (Some(_), None) if !new.ok.is_empty() && measure.is_gated() => dropped += 1,
+                _ => {}
+            }
+        }
+        if dropped > 0 {
+            warnings
+                .push(format!("the new run has no {} for {dropped} of the points", measure.name()));
+        }
+        (measure, both)
+    });
+    let family = samples.iter().map(|(_, both)| both.len()).sum();
+    for (measure, both) in samples {
+        let noise = Noise::across(both.iter().map(|(_, sides)| sides), family);
+        for (at, sides) in both {
+            let [base, new] = sides.map(|side| side.mean());
+            let interval = noise.interval(&sides);
+            let mut change = Change { measure, base, new, interval, outcome: Outcome::Unchanged };
+            change.judge(threshold);
+            points[at].changes.push(change);
+        }
+    }
+    let count = |is: &dyn Fn(&Change) -> bool| {
+        points.iter().filter(|point| point.changes.iter().any(is)).count()
+    };
+    let (single, all) = (count(&|it| it.interval.is_none()), points.len());
+    if single > 0 {
+        warnings.push(format!(
+            "{single} of {all} points have a single repeat in both runs, so no interval, and no \
+             change in them can fail the gate; sweep with --repeats 3 or more"
+        ));
+    }
+    let is_unclear =
+        |it: &Change| it.outcome == Outcome::Inconclusive && it.interval.is_some() && it.is_worse();
+    let unclear = count(&|it| it.measure.is_gated() && is_unclear(it));
+    if unclear > 0 {
+        warnings.push(format!(
+            "{unclear} of {all} points look worse, but within the noise; more repeats, longer \
+             trials or a quieter host would tell"
+        ));
+    }
+}
