@@ -52,6 +52,8 @@ pub struct Point {
     pub working_set_bytes: Option<u64>,
     /// The offered load, when fixed.
     pub rate_bit_s: Option<u64>,
+    /// Transformer layers in one `llm-step`; empty for other workloads.
+    pub layers: Option<u32>,
 }
 
 /// What really ran.

@@ -189,7 +189,8 @@ static POINT: &[Field<Point>] = fields!(Point {
     chunk_bytes,
     window,
     working_set_bytes,
-    rate_bit_s
+    rate_bit_s,
+    layers
 });
 static CONDITIONS: &[Field<Conditions>] = fields!(Conditions {
     path,
