@@ -29,6 +29,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn render(cause: impl ToString) -> Self {
+        Self::Render(cause.to_string())
+    }
+
     /// For `map_err`: turns an I/O error into one that names the action and the file.
     pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.to_owned(), cause }

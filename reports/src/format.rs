@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::Point;
+use crate::stats::{Estimate, Ratio};
 
 /// A size in binary units, such as `4 KiB` or `1.5 MiB`. Sizes that no short figure states exactly
 /// are given in bytes, so that two sizes never read alike.
@@ -15,17 +16,96 @@ pub fn format_size(bytes: u64) -> String {
     format!("{bytes} B")
 }
 
+/// A size that need not be exact, such as a memory footprint: `1.37 MiB`.
+pub(crate) fn rough_size(bytes: f64) -> String {
+    let power = (bytes.max(1.0).log2() / 10.0).min(4.0) as usize;
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+    format!("{} {unit}", trimmed(bytes / 1024f64.powi(power as i32)))
+}
+
 /// `1 channel` or `4 channels`.
-pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn decimals_for(value: f64) -> usize {
+    if value == 0.0 { 0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) as usize }
+}
+
+/// At least three significant digits.
+pub(crate) fn number(value: f64) -> String {
+    if value.abs() >= 1e12 {
+        return format!("{value:.2e}");
+    }
+    format!("{value:.*}", decimals_for(value))
+}
+
+/// [`number`] without trailing zeros.
+pub(crate) fn trimmed(value: f64) -> String {
+    let text = number(value);
+    if text.contains('.') && !text.contains('e') {
+        return text.trim_end_matches('0').trim_end_matches('.').to_owned();
+    }
+    text
+}
+
+/// A share of 1 as `97%`.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// `40.2 ± 1.3`, or the mean alone for one trial.
+pub(crate) fn plus_minus(estimate: Estimate) -> String {
+    let mean = number(estimate.mean);
+    match estimate.half_width {
+        Some(half) => {
+            // Rounded up, so that no interval reads as ± 0.
+            let decimals = decimals_for(estimate.mean);
+            let scale = 10f64.powi(decimals as i32);
+            format!("{mean} ± {:.decimals$}", (half * scale - 1e-6).ceil().max(0.0).abs() / scale)
+        }
+        None => mean,
+    }
+}
+
+/// `1.41× (1.30–1.52)`.
+pub(crate) fn times(ratio: Ratio) -> String {
+    let figure = |value: f64| {
+        if (0.1..10.0).contains(&value) { format!("{value:.2}") } else { number(value) }
+    };
+    match ratio.interval {
+        Some((low, high)) if high / low > 1e3 => {
+            format!("{}× (too noisy to bound)", figure(ratio.value))
+        }
+        Some((low, high)) => format!("{}× ({}–{})", figure(ratio.value), figure(low), figure(high)),
+        None => format!("{}× (no interval)", figure(ratio.value)),
+    }
+}
+
+/// `a, b and c`, naming at most `most` and counting the rest.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Into<String>>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let mut named: Vec<String> = items.by_ref().take(most).map(Into::into).collect();
+    match items.count() {
+        0 => {}
+        rest => named.push(format!("{rest} more")),
+    }
+    match named.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => named.concat(),
+    }
+}
+
+/// Replaces what would break a line, steer a terminal or be illegal in XML.
+pub(crate) fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
 impl Point {
     /// Every setting that is not at its plainest value, apart from the size and the hosts.
     pub(crate) fn settings(&self) -> Vec<String> {
         let count = |value: Option<u32>, plain, noun| {
-            value.filter(|&count| count != plain).map(|count| counted(count, noun))
+            value.filter(|&count| count != plain).map(|count| counted(count as usize, noun))
         };
         let choice = |name: &str, value: &str, plain: &str| {
             (!value.is_empty() && value != plain).then(|| format!("{name} {value}"))
@@ -35,6 +115,7 @@ impl Point {
             count(self.channels, 1, "channel"),
             count(self.sockets, 1, "socket"),
             count(self.ranks, 2, "rank"),
+            self.layers.map(|layers| counted(layers as usize, "layer")),
             count(self.pairs, 1, "pair"),
             self.batch.filter(|&batch| batch != 1).map(|batch| format!("batch {batch}")),
             choice("memory", &self.memory, "host"),
@@ -79,6 +160,11 @@ mod tests {
     fn sizes_are_exact() {
         let sizes = [0, 64, 1025, 4096, 3 << 19, 1025 << 10, 8 << 30].map(format_size);
         assert_eq!(sizes, ["0 B", "64 B", "1025 B", "4 KiB", "1.5 MiB", "1025 KiB", "8 GiB"]);
+    }
+
+    #[test]
+    fn a_narrow_interval_never_reads_as_zero() {
+        assert_eq!(plus_minus(Estimate::of(&[40.0, 40.001, 40.002]).unwrap()), "40.0 ± 0.1");
     }
 
     #[test]

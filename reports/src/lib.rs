@@ -2,17 +2,26 @@
 //! statistics, verdicts, plots, reports, comparisons and importers. Nothing here opens a socket.
 #![forbid(unsafe_code)]
 
+mod analysis;
 pub mod compare;
 mod derived;
+mod document;
 mod error;
 mod figures;
 mod folder;
 mod format;
 mod import;
+mod plot;
+mod report;
 mod row;
 mod run;
+mod sections;
 pub mod stats;
+mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
+mod verdict;
 
 pub use error::{Error, Result};
 pub use figures::{Cost, End, Figures, Metric};
@@ -20,6 +29,8 @@ pub use folder::{
     RESULTS_FILE, RUN_FILE, RUNS_FILE, load, load_runs, read_run_info, write_run_info, write_runs,
 };
 pub use format::format_size;
+pub use report::write_report;
 pub use row::{Conditions, Point, Row, Status, Text};
 pub use run::{FORMAT_VERSION, Host, Nic, Run, RunInfo};
+pub use summary::summary_table;
 pub use table::{ResultsWriter, read_results, write_results};

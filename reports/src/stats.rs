@@ -1,5 +1,7 @@
 //! Means and ratios with Student's t intervals.
 
+use std::sync::OnceLock;
+
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The t that a two-sided interval at `confidence` (such as 0.95) spans.
@@ -10,6 +12,19 @@ pub(crate) fn t_critical(freedom: f64, confidence: f64) -> f64 {
         Ok(t) if (0.0..1.0).contains(&confidence) => t.inverse_cdf(0.5 + confidence / 2.0),
         _ => f64::INFINITY,
     }
+}
+
+/// [`t_critical`] at 95%, remembered because a report asks for it once per table cell.
+pub(crate) fn t_95(freedom: usize) -> f64 {
+    static KNOWN: [OnceLock<f64>; 64] = [const { OnceLock::new() }; 64];
+    let compute = || t_critical(freedom as f64, 0.95);
+    KNOWN.get(freedom).map_or_else(compute, |known| *known.get_or_init(compute))
+}
+
+/// The value at `share` of the way up; the upper one where two could serve.
+pub(crate) fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get((values.len() as f64 * share) as usize).copied()
 }
 
 /// The size, mean and unbiased variance of a sample. The variance of one value is 0.
@@ -51,9 +66,17 @@ impl Estimate {
     /// `None` when there is no value, or one is not finite.
     pub fn of(values: &[f64]) -> Option<Self> {
         let Moments { n, mean, variance } = Moments::of(values)?;
-        let half_width =
-            (n > 1).then(|| t_critical((n - 1) as f64, 0.95) * (variance / n as f64).sqrt());
+        let half_width = (n > 1).then(|| t_95(n - 1) * (variance / n as f64).sqrt());
         Some(Self { mean, n, half_width })
+    }
+
+    /// The same estimate in another unit.
+    pub(crate) fn times(self, factor: f64) -> Self {
+        Self {
+            mean: self.mean * factor,
+            half_width: self.half_width.map(|half| half * factor),
+            ..self
+        }
     }
 
     /// The low and high ends of the 95% interval.
@@ -103,20 +126,24 @@ impl Ratio {
     }
 }
 
-/// The half width for a sum of independent terms, each given as its variance and the degrees of
-/// freedom behind that variance (Welch and Satterthwaite).
+/// The standard error and degrees of freedom of a sum of independent terms, each given as its
+/// variance and the degrees of freedom behind that variance (Welch and Satterthwaite).
+pub(crate) fn combined_error(parts: impl IntoIterator<Item = (f64, f64)>) -> (f64, f64) {
+    let (mut variance, mut spread) = (0.0, 0.0);
+    for (part, freedom) in parts {
+        variance += part;
+        spread += part * part / freedom;
+    }
+    (variance.sqrt(), if spread > 0.0 { variance * variance / spread } else { 1.0 })
+}
+
+/// Half the width of the interval around such a sum.
 pub(crate) fn welch_half_width(
     parts: impl IntoIterator<Item = (f64, f64)>,
     confidence: f64,
 ) -> f64 {
-    let (variance, spread) =
-        parts.into_iter().fold((0.0, 0.0), |(sum, spread), (part, freedom)| {
-            (sum + part, spread + part * part / freedom)
-        });
-    if variance == 0.0 {
-        return 0.0;
-    }
-    t_critical(variance * variance / spread, confidence) * variance.sqrt()
+    let (error, freedom) = combined_error(parts);
+    t_critical(freedom, confidence) * error
 }
 
 #[cfg(test)]
@@ -130,6 +157,14 @@ mod tests {
         for (freedom, confidence, expected) in table {
             let found = t_critical(freedom, confidence);
             assert!((found - expected).abs() < 2e-3, "{freedom} at {confidence}: {found}");
+        }
+    }
+
+    #[test]
+    fn far_tails_match_the_closed_form_for_two_degrees() {
+        for confidence in [0.999_f64, 0.999_999, 0.999_999_99] {
+            let exact = confidence * (2.0 / (1.0 - confidence * confidence)).sqrt();
+            assert!((t_critical(2.0, confidence) / exact - 1.0).abs() < 1e-3);
         }
     }
 

@@ -1,0 +1,260 @@
+//! A point with its repeats, and the parts of it that decide what may be compared.
+
+use std::fmt;
+
+use super::Measure;
+use crate::format::{counted, format_size};
+use crate::stats::Estimate;
+use crate::{End, Metric, Point, Row, RunInfo};
+
+/// A point is noisy when its 95% interval is wider than this share of its mean, each way.
+pub(crate) const NOISY_HALF_WIDTH: f64 = 0.10;
+/// From this `zc_copied_share` up, a zero-copy mode counts as having copied everything.
+const ALL_COPIED: f64 = 0.99;
+
+const WORKLOADS: [&str; 4] = ["stream", "pingpong", "bidir", "loaded"];
+
+pub(super) fn is_local(path: &str) -> bool {
+    matches!(path, "loopback" | "same-host")
+}
+
+/// What a figure is credited to: a transport, as one run had it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Contender<'a> {
+    /// The tool that the rows were imported from.
+    pub tool: Option<&'a str>,
+    pub run: usize,
+    /// Empty in a report of one run.
+    pub label: &'a str,
+    /// Sorts kernel TCP, the baseline, first.
+    is_challenger: bool,
+    pub transport: &'a str,
+    pub engine: &'a str,
+    pub emulated: bool,
+    pub path: &'a str,
+    shows_path: bool,
+}
+
+impl<'a> Contender<'a> {
+    pub(super) fn new(run: usize, label: &'a str, row: &'a Row, shows_path: bool) -> Self {
+        Self {
+            tool: Some(&*row.point.source).filter(|source| !matches!(*source, "" | "wirecost")),
+            run,
+            label,
+            is_challenger: &*row.point.transport != "tcp",
+            transport: &row.point.transport,
+            engine: &row.conditions.engine,
+            emulated: row.conditions.emulated == Some(true),
+            path: &row.conditions.path,
+            shows_path,
+        }
+    }
+
+    pub fn is_kernel_tcp(&self) -> bool {
+        !self.is_challenger
+    }
+
+    /// Whether both ends ran under one kernel.
+    pub fn shares_host(&self) -> bool {
+        is_local(self.path)
+    }
+
+    /// The ends for which host CPU means something: their sum when they share a host.
+    pub fn host_ends(&self) -> &'static [Option<End>] {
+        if self.shares_host() { &[None] } else { &[Some(End::Tx), Some(End::Rx)] }
+    }
+
+    fn name(&self, all_copied: bool) -> String {
+        let tool = self.tool.map(|tool| format!("from {tool}")).unwrap_or_default();
+        let mut notes = vec![self.engine, &tool];
+        notes.extend(self.emulated.then_some("emulated in software"));
+        notes.extend(self.shows_path.then_some(self.path));
+        notes.extend(all_copied.then_some("all sends copied"));
+        notes.retain(|note| !note.is_empty());
+        let mut name = match self.transport {
+            "" => "unknown transport".to_owned(),
+            transport => transport.to_owned(),
+        };
+        if !notes.is_empty() {
+            name += &format!(" ({})", notes.join(", "));
+        }
+        if !self.label.is_empty() {
+            name += &format!(" [{}]", self.label);
+        }
+        name
+    }
+}
+
+impl fmt::Display for Contender<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name(false))
+    }
+}
+
+/// The name of one contender's cells. It says so when they copied every zero-copy send.
+pub(crate) fn name_of<'s, 'a: 's>(cells: impl IntoIterator<Item = &'s Cell<'a>>) -> String {
+    let cells: Vec<_> = cells.into_iter().collect();
+    let mut flagged = cells.iter().filter(|cell| cell.copied_share().is_some()).peekable();
+    let all_copied = flagged.peek().is_some() && flagged.all(|cell| cell.copied_all());
+    cells.first().map(|cell| cell.who.name(all_copied)).unwrap_or_default()
+}
+
+/// The work that was asked for, apart from transport, size and shape. An axis that an imported
+/// row leaves unknown counts as plain.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Setup {
+    order: (usize, usize),
+    pub workload: String,
+    settings: Vec<String>,
+}
+
+impl Setup {
+    pub(super) fn of(point: &Point) -> Self {
+        let mut settings = Point { channels: None, sockets: None, ..point.clone() }.settings();
+        if &*point.rx == "discard" {
+            settings.push("bytes not delivered".to_owned());
+        }
+        let workload = WORKLOADS.iter().position(|known| *known == &*point.workload);
+        let order = (settings.len(), workload.unwrap_or(WORKLOADS.len()));
+        Self { order, workload: point.workload.to_string(), settings }
+    }
+
+    /// Whether the workload is about moving as many bytes as it can.
+    pub fn is_bulk(&self) -> bool {
+        matches!(&*self.workload, "stream" | "bidir" | "loaded")
+    }
+
+    /// Such as `stream, 4 channels × 2 sockets, memory gpu`.
+    pub fn with(&self, shape: Shape) -> String {
+        let mut parts = vec![self.workload.clone()];
+        parts.extend((shape != Shape::PLAIN).then(|| shape.to_string()));
+        parts.extend(self.settings.iter().cloned());
+        parts.retain(|part| !part.is_empty());
+        parts.join(", ")
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.with(Shape::PLAIN))
+    }
+}
+
+/// Channels × sockets. Sorts by connections, then by threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Shape {
+    connections: u64,
+    pub channels: u32,
+    pub sockets: u32,
+}
+
+impl Shape {
+    pub const PLAIN: Self = Self { connections: 1, channels: 1, sockets: 1 };
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let channels = counted(self.channels as usize, "channel");
+        write!(out, "{channels} × {}", counted(self.sockets as usize, "socket"))
+    }
+}
+
+/// A point and its good trials, of which there is at least one.
+pub(crate) struct Cell<'a> {
+    pub who: Contender<'a>,
+    pub point: &'a Point,
+    pub setup: Setup,
+    pub info: Option<&'a RunInfo>,
+    pub rows: Vec<&'a Row>,
+}
+
+impl<'a> Cell<'a> {
+    pub(super) fn new(who: Contender<'a>, point: &'a Point, info: Option<&'a RunInfo>) -> Self {
+        Self { who, point, setup: Setup::of(point), info, rows: Vec::new() }
+    }
+
+    pub(super) fn order(&self) -> impl Ord {
+        (&self.setup, self.shape(), self.point.size_bytes, &self.who)
+    }
+
+    pub fn shape(&self) -> Shape {
+        let (channels, sockets) =
+            (self.point.channels.unwrap_or(1), self.point.sockets.unwrap_or(1));
+        Shape { connections: u64::from(channels) * u64::from(sockets), channels, sockets }
+    }
+
+    pub fn name(&self) -> String {
+        self.who.name(self.copied_all())
+    }
+
+    /// The setup and the shape, in words.
+    pub fn scenario(&self) -> String {
+        self.setup.with(self.shape())
+    }
+
+    pub fn size(&self) -> String {
+        self.point.size_bytes.map_or_else(|| "unknown size".to_owned(), format_size)
+    }
+
+    /// Measured by us, on real devices, with the bytes delivered.
+    pub fn is_conclusive(&self) -> bool {
+        self.who.tool.is_none() && !self.who.emulated && &*self.point.rx != "discard"
+    }
+
+    /// The values of the trials that measured them.
+    pub fn values(&self, value: impl Fn(&Row) -> Option<f64>) -> Vec<f64> {
+        self.rows.iter().filter_map(|row| value(row)).collect()
+    }
+
+    pub fn estimate_of(&self, value: impl Fn(&Row) -> Option<f64>) -> Option<Estimate> {
+        Estimate::of(&self.values(value))
+    }
+
+    pub fn mean_of(&self, value: impl Fn(&Row) -> Option<f64>) -> Option<f64> {
+        self.estimate_of(value).map(|estimate| estimate.mean)
+    }
+
+    pub fn estimate(&self, measure: Measure) -> Option<Estimate> {
+        self.estimate_of(|row| measure.of(row))
+    }
+
+    pub fn mean(&self, measure: Measure) -> Option<f64> {
+        self.mean_of(|row| measure.of(row))
+    }
+
+    pub fn metric(&self, metric: Metric) -> Option<Estimate> {
+        self.estimate_of(|row| row.figures.get(metric))
+    }
+
+    /// The figure that the workload exists to measure.
+    pub fn main_measure(&self) -> Measure {
+        match &*self.point.workload {
+            "pingpong" => Measure::RoundTrip,
+            _ if self.rows[0].figures.get(Metric::StepUs).is_some() => Measure::Step,
+            _ => Measure::Throughput,
+        }
+    }
+
+    pub fn is_noisy(&self) -> bool {
+        let estimate = self.estimate(self.main_measure());
+        estimate.and_then(|it| it.relative_half_width()).is_some_and(|it| it > NOISY_HALF_WIDTH)
+    }
+
+    pub fn copied_share(&self) -> Option<f64> {
+        self.metric(Metric::ZcCopiedShare).map(|share| share.mean)
+    }
+
+    pub fn copied_all(&self) -> bool {
+        self.copied_share().is_some_and(|share| share >= ALL_COPIED)
+    }
+
+    /// How many octaves the size lies from 1 MiB, the size that single-size figures prefer.
+    pub fn octaves_from_mebibyte(&self) -> u32 {
+        self.point.size_bytes.map_or(u32::MAX, |size| size.max(1).ilog2().abs_diff(20))
+    }
+
+    /// Directions that carry payload at once, and so how many times a link's rate it can reach.
+    pub fn directions(&self) -> f64 {
+        if &*self.point.workload == "bidir" { 2.0 } else { 1.0 }
+    }
+}

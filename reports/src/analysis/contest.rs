@@ -1,0 +1,172 @@
+//! Like-for-like comparisons, the noise behind them, and one error budget for all of them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::{Cell, Measure, Sweep, group_by, prominence};
+use crate::stats::{Moments, Ratio, combined_error, quantile, t_critical};
+
+/// The chance that a sweep of equal transports names any winner at all.
+const FAMILY_ERROR: f64 = 0.05;
+/// Repeats that agree better than this are taken to agree by luck or by rounding.
+const LEAST_NOISE: f64 = 0.005;
+/// Points differ in noise, so a pool of them is never trusted beyond this.
+const MOST_FREEDOM: f64 = 12.0;
+
+/// One cell's figure, on the log scale.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading<'s> {
+    pub cell: &'s Cell<'s>,
+    pub log_mean: f64,
+    /// The variance of `log_mean` and its degrees of freedom; `None` for a single trial.
+    noise: Option<(f64, f64)>,
+}
+
+/// The readings of one contender's cells. Three repeats say little about noise, so each point is
+/// given the mean variance of them all, or its own where that is larger.
+fn readings<'s>(cells: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
+    let logs = |cell: &Cell| Moments::of_logs(&cell.values(|row| measure.of(row)));
+    let moments: Vec<_> = cells.iter().filter_map(|&cell| Some((cell, logs(cell)?))).collect();
+    let freedom: f64 = moments.iter().map(|(_, it)| (it.n - 1) as f64).sum();
+    let squares: f64 = moments.iter().map(|(_, it)| (it.n - 1) as f64 * it.variance).sum();
+    let reading = |(cell, own): (_, Moments)| {
+        let noise = (own.n > 1).then(|| {
+            let variance = own.variance.max(squares / freedom).max(LEAST_NOISE * LEAST_NOISE);
+            (variance / own.n as f64, freedom.min(MOST_FREEDOM).max((own.n - 1) as f64))
+        });
+        Reading { cell, log_mean: own.mean, noise }
+    };
+    moments.into_iter().map(reading).collect()
+}
+
+/// Some sizes are noisy for everyone, so no reading counts as steadier than its size's median one.
+fn share_noise(field: &mut [Reading]) {
+    let per_trial = |it: &Reading| Some(it.noise?.0 * it.cell.rows.len() as f64);
+    let Some(typical) = quantile(field.iter().filter_map(per_trial).collect(), 0.5) else { return };
+    for Reading { cell, noise, .. } in field {
+        if let Some((variance, _)) = noise {
+            *variance = variance.max(typical / cell.rows.len() as f64);
+        }
+    }
+}
+
+/// One measure of the contenders that did the same work over the same path.
+pub(crate) struct Contest<'s> {
+    pub measure: Measure,
+    /// The CPU measure that all contenders have.
+    pub cpu: Measure,
+    /// For each size in ascending order, the contenders that ran it. Neither level is empty.
+    pub sizes: Vec<Vec<Reading<'s>>>,
+}
+
+impl<'s> Contest<'s> {
+    /// Every contest of a sweep, the plainest setups first and each setup's most telling shape first.
+    pub fn all(sweep: &'s Sweep) -> Vec<Self> {
+        let mut contests = Vec::new();
+        let setups = group_by(sweep.conclusive(), |&cell| (&cell.setup, cell.who.path));
+        for cells in setups.into_values() {
+            let mut shapes: Vec<_> = group_by(cells, |cell| cell.shape()).into_values().collect();
+            shapes.sort_by_cached_key(|cells| prominence(cells));
+            contests.extend(shapes.iter().flat_map(|cells| Self::among(cells)));
+        }
+        contests
+    }
+
+    fn among(cells: &[&'s Cell<'s>]) -> Vec<Self> {
+        let (first, cpu) = (cells[0], Measure::cpu_for(cells));
+        let mut measures = match &*first.point.workload {
+            "stream" | "bidir" => vec![Measure::Throughput, cpu],
+            "loaded" => vec![Measure::Throughput, Measure::RoundTrip, cpu],
+            _ => vec![first.main_measure()],
+        };
+        if first.point.rate_bit_s.is_some() {
+            measures.retain(|&measure| measure != Measure::Throughput);
+        }
+        let contenders = group_by(cells.iter().copied(), |cell| cell.who);
+        let contest = |measure| {
+            let all = contenders.values().flat_map(|cells| readings(cells, measure));
+            let mut sizes: Vec<_> =
+                group_by(all, |it| it.cell.point.size_bytes).into_values().collect();
+            for field in &mut sizes {
+                field.dedup_by_key(|it| it.cell.who);
+                share_noise(field);
+            }
+            (!sizes.is_empty()).then_some(Self { measure, cpu, sizes })
+        };
+        measures.into_iter().filter_map(contest).collect()
+    }
+
+    /// A cell that stands for the contest's setup and shape.
+    pub fn sample(&self) -> &'s Cell<'s> {
+        self.sizes[0][0].cell
+    }
+
+    pub fn readings(&self) -> impl Iterator<Item = Reading<'s>> {
+        self.sizes.iter().flatten().copied()
+    }
+
+    /// The most contenders at one size.
+    pub fn field(&self) -> usize {
+        self.sizes.iter().map(Vec::len).max().unwrap_or(0)
+    }
+}
+
+/// Decides which differences are clear, with intervals that hold for a whole sweep at once.
+pub(crate) struct Judge {
+    /// Every claim that could have been made, whether or not it was.
+    pub comparisons: usize,
+    /// Critical values by tenths of a degree of freedom.
+    critical: RefCell<HashMap<u32, f64>>,
+}
+
+impl Judge {
+    /// Bonferroni's correction over each pair of contenders on each range of consecutive sizes,
+    /// and over each pair of shapes that two contenders could peak at. Choosing the range or the
+    /// shape after seeing the data then costs nothing more.
+    pub fn new(contests: &[Contest]) -> Self {
+        let pairs = |count: usize| count * count.saturating_sub(1) / 2;
+        let ranges: usize =
+            contests.iter().map(|it| pairs(it.field()) * pairs(it.sizes.len() + 1)).sum();
+        let rates = contests.iter().filter(|it| it.measure == Measure::Throughput);
+        let cells = rates.flat_map(Contest::readings).map(|it| it.cell);
+        let at_one_size = group_by(cells, |&cell| (&cell.setup, cell.point.size_bytes));
+        let across_shapes = |cells: Vec<&Cell>| {
+            let all = pairs(cells.len());
+            all - group_by(cells, |cell| cell.shape())
+                .values()
+                .map(|same| pairs(same.len()))
+                .sum::<usize>()
+        };
+        let peaks: usize = at_one_size.into_values().map(across_shapes).sum();
+        Self { comparisons: ranges + peaks, critical: RefCell::default() }
+    }
+
+    /// `over` divided by `under`, as a geometric mean over their sizes, which must match.
+    pub fn ratio(&self, over: &[Reading], under: &[Reading]) -> Ratio {
+        let half_width = error_of_difference(over, under).map(|(error, freedom)| {
+            let tenths = (freedom * 10.0 + 1e-6) as u32;
+            let confidence = 1.0 - FAMILY_ERROR / self.comparisons.max(1) as f64;
+            let mut known = self.critical.borrow_mut();
+            error
+                * *known
+                    .entry(tenths)
+                    .or_insert_with(|| t_critical(f64::from(tenths) / 10.0, confidence))
+        });
+        Ratio::from_logs(mean_log(over) - mean_log(under), half_width)
+    }
+}
+
+pub(crate) fn mean_log(readings: &[Reading]) -> f64 {
+    readings.iter().map(|it| it.log_mean).sum::<f64>() / readings.len() as f64
+}
+
+/// The standard error of the difference of two [`mean_log`]s, and its degrees of freedom.
+pub(crate) fn error_of_difference(a: &[Reading], b: &[Reading]) -> Option<(f64, f64)> {
+    let side = |readings: &[Reading]| {
+        let (sum, freedom) = readings.iter().try_fold((0.0, f64::MAX), |(sum, least), it| {
+            it.noise.map(|(variance, freedom)| (sum + variance, least.min(freedom)))
+        })?;
+        Some((sum / (readings.len() as f64).powi(2), freedom))
+    };
+    Some(combined_error([side(a)?, side(b)?]))
+}

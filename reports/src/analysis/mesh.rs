@@ -1,0 +1,70 @@
+//! Parallel pairs: each pair, each NIC and their total.
+
+use super::{Cell, Measure, group_by};
+use crate::stats::Estimate;
+
+/// One pair, one NIC or the total.
+pub(crate) struct Share {
+    pub name: String,
+    pub gbit_s: Estimate,
+    pub line_gbit_s: Option<f64>,
+    /// From the spec, in 10⁹ byte/s; never measured.
+    pub expected_gbyte_s: Option<(f64, f64)>,
+}
+
+/// Reads `PLACE@INTERFACE=GBIT_S` entries.
+fn pairs(text: &str) -> impl Iterator<Item = (&str, &str, f64)> {
+    text.split_whitespace().filter_map(|entry| {
+        let (place, rest) = entry.split_once('@')?;
+        let (nic, rate) = rest.rsplit_once('=')?;
+        Some((place, nic, rate.parse().ok()?))
+    })
+}
+
+/// Each NIC's pairs and then that NIC, with the total last. Empty unless pairs ran in parallel.
+pub(crate) fn shares(cell: &Cell) -> Vec<Share> {
+    let trials = cell.rows.iter().enumerate();
+    let entries =
+        trials.flat_map(|(trial, row)| pairs(&row.pair_gbit_s).map(move |pair| (trial, pair)));
+    let nics = group_by(entries, |(_, (_, nic, _))| *nic);
+    let receiver = cell.info.and_then(|info| info.hosts.last());
+    let line_rate = |name: &str| {
+        let nic = receiver?.nics.iter().find(|nic| nic.name == name)?;
+        Some(nic.speed_gbit_s? * cell.directions()).filter(|_| !cell.who.shares_host())
+    };
+    // The expected figures are for one direction.
+    let expected = |key: &str, applies: bool| {
+        cell.info?
+            .expected_gbyte_s
+            .get(key)
+            .copied()
+            .filter(|_| applies && cell.directions() == 1.0)
+    };
+    let mut shares = Vec::new();
+    let mut add = |name, rates: Vec<f64>, line_gbit_s, expected_gbyte_s| {
+        let share = |gbit_s| Share { name, gbit_s, line_gbit_s, expected_gbyte_s };
+        shares.extend(Estimate::of(&rates).map(share));
+    };
+    for (nic, entries) in &nics {
+        let places = group_by(entries, |(_, (place, ..))| (place.len(), *place));
+        for ((_, place), own) in &places {
+            let rates = own.iter().map(|(_, (.., rate))| *rate).collect();
+            add(
+                format!("{place} on {nic}"),
+                rates,
+                line_rate(nic),
+                expected("pair", places.len() == 1),
+            );
+        }
+        let by_trial = group_by(entries, |(trial, _)| *trial);
+        let sums = by_trial.values().map(|trial| trial.iter().map(|(_, (.., rate))| rate).sum());
+        add(format!("NIC {nic}"), sums.collect(), line_rate(nic), expected("nic", true));
+    }
+    if !nics.is_empty() {
+        let used = receiver.map_or(0, |host| host.nics.iter().filter(|nic| nic.used).count());
+        let whole_host = expected("host", nics.len() >= used.max(2));
+        let line = nics.keys().map(|nic| line_rate(nic)).sum();
+        add("Total".to_owned(), cell.values(|row| Measure::Throughput.of(row)), line, whole_host);
+    }
+    shares
+}

@@ -1,0 +1,135 @@
+//! What the rows say, as numbers. Wording and drawing happen elsewhere.
+
+pub(crate) mod all_pairs;
+mod cell;
+pub(crate) mod contest;
+pub(crate) mod fit;
+mod measure;
+pub(crate) mod mesh;
+pub(crate) mod ranking;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+pub(crate) use cell::{Cell, Contender, NOISY_HALF_WIDTH, Setup, Shape, name_of};
+pub(crate) use measure::Measure;
+
+use crate::{Point, Row, Run, Status};
+
+/// Collects items under their keys, in the order of the keys.
+pub(crate) fn group_by<T, K: Ord>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups = BTreeMap::<K, Vec<T>>::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
+}
+
+/// All runs of a report, with the repeats of each point gathered.
+pub(crate) struct Sweep<'a> {
+    pub runs: &'a [Run],
+    /// The points that have a good trial, the plainest setups first.
+    pub cells: Vec<Cell<'a>>,
+    /// The path that every figure shares, when it is not a network. Mixed paths go into names.
+    local_path: Option<&'a str>,
+    labelled: bool,
+    mixed_paths: bool,
+}
+
+fn label_of<'a>(run: &'a Run, row: &'a Row) -> &'a str {
+    if row.point.label.is_empty() { &run.label } else { &row.point.label }
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(runs: &'a [Run]) -> Self {
+        let rows = || runs.iter().flat_map(|run| run.rows.iter().map(move |row| (run, row)));
+        let labels: BTreeSet<_> = rows().map(|(run, row)| label_of(run, row)).collect();
+        let good = rows().filter(|(_, row)| row.status == Status::Ok);
+        let paths: BTreeSet<&str> = good.map(|(_, row)| &*row.conditions.path).collect();
+        let mixed_paths = paths.len() > 1;
+        let mut sweep = Self {
+            runs,
+            cells: Vec::new(),
+            local_path: paths.first().copied().filter(|path| !mixed_paths && cell::is_local(path)),
+            labelled: labels.len() > 1,
+            mixed_paths,
+        };
+        let mut places = HashMap::new();
+        for (who, row) in
+            sweep.trials().filter(|(_, row)| row.status == Status::Ok).collect::<Vec<_>>()
+        {
+            let place = *places.entry((who, &*row.point)).or_insert(sweep.cells.len());
+            if place == sweep.cells.len() {
+                sweep.cells.push(Cell::new(who, &row.point, runs[who.run].info.as_ref()));
+            }
+            sweep.cells[place].rows.push(row);
+        }
+        sweep.cells.sort_by(|a, b| a.order().cmp(&b.order()));
+        sweep
+    }
+
+    /// Every row, whatever its status, with who ran it.
+    pub fn trials(&self) -> impl Iterator<Item = (Contender<'a>, &'a Row)> + use<'a> {
+        let (labelled, mixed_paths) = (self.labelled, self.mixed_paths);
+        self.runs.iter().enumerate().flat_map(move |(index, run)| {
+            run.rows.iter().map(move |row| {
+                let label = if labelled { label_of(run, row) } else { "" };
+                (Contender::new(index, label, row, mixed_paths), row)
+            })
+        })
+    }
+
+    /// `text`, followed by `loopback` or `same-host` when that is true of every figure.
+    pub fn tagged(&self, text: impl Into<String>) -> String {
+        let text = text.into();
+        self.local_path.map_or_else(|| text.clone(), |path| format!("{text} · {path}"))
+    }
+
+    /// The cells outside an all-pairs sweep.
+    pub fn ordinary(&self) -> impl Iterator<Item = &Cell<'a>> {
+        self.cells.iter().filter(|cell| cell.point.tx_host.is_empty())
+    }
+
+    /// The cells that a conclusion may rest on.
+    pub fn conclusive(&self) -> impl Iterator<Item = &Cell<'a>> {
+        self.ordinary().filter(|cell| cell.is_conclusive())
+    }
+
+    /// Groups of cells that differ only in transport and size. Each setup's most telling group
+    /// comes before any setup's second.
+    pub fn scenarios(&self) -> Vec<Vec<&Cell<'a>>> {
+        let mut ranked = Vec::new();
+        for cells in group_by(self.ordinary(), |&cell| &cell.setup).into_values() {
+            let by_shape = group_by(cells, |cell| (cell.point.size_bytes.is_none(), cell.shape()));
+            let mut groups: Vec<_> = by_shape.into_values().collect();
+            groups.sort_by_cached_key(|cells| prominence(cells));
+            ranked.extend(groups.into_iter().enumerate());
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, cells)| cells).collect()
+    }
+
+    /// Groups of several cells that are equal once `forget` has cleared some axes of their points.
+    pub fn variations<'s>(
+        cells: impl Iterator<Item = &'s Cell<'a>>,
+        forget: impl Fn(&mut Point),
+    ) -> Vec<Vec<&'s Cell<'a>>> {
+        let groups = group_by(cells, |cell| {
+            let mut point = cell.point.clone();
+            forget(&mut point);
+            (Setup::of(&point), cell.shape(), cell.who.run, point)
+        });
+        groups.into_values().filter(|cells| cells.len() > 1).collect()
+    }
+}
+
+/// Sorts the groups of one setup: the fullest first, and among those the one with the top rate.
+pub(crate) fn prominence(cells: &[&Cell]) -> impl Ord + use<> {
+    let rates = cells.iter().filter(|cell| cell.setup.is_bulk());
+    let peak = rates.filter_map(|cell| cell.mean(Measure::Throughput)).fold(0.0, f64::max);
+    // The bits of non-negative floats sort as the floats do.
+    Reverse((cells.len(), peak.to_bits()))
+}

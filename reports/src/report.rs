@@ -1,0 +1,94 @@
+//! Writes a report's files.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::Path;
+
+use askama::Template;
+
+use crate::analysis::Sweep;
+use crate::document::{Block, Document};
+use crate::format::{counted, listed};
+use crate::verdict::{Evidence, Verdict};
+use crate::{Error, Result, Run, sections};
+
+/// Writes `report.html`, `report.md` and `plots/` into `out_dir`, which is created if need be.
+///
+/// Several runs are overlaid under their labels. Plots that the folder's earlier report showed and
+/// this one does not are removed; no other file is touched.
+pub fn write_report(runs: &[Run], out_dir: &Path) -> Result<()> {
+    let document = document(runs);
+    let html = document.render().map_err(Error::render)?;
+    let plots_dir = out_dir.join("plots");
+    fs::create_dir_all(&plots_dir).map_err(Error::io("create", &plots_dir))?;
+    remove_earlier_plots(out_dir)?;
+    let write =
+        |path: &Path, content: &[u8]| fs::write(path, content).map_err(Error::io("write", path));
+    write(&out_dir.join("report.html"), html.as_bytes())?;
+    write(&out_dir.join("report.md"), document.markdown().as_bytes())?;
+    for plot in document.plots() {
+        write(&plots_dir.join(format!("{}.svg", plot.name)), plot.svg()?.as_bytes())?;
+        write(&plots_dir.join(format!("{}.png", plot.name)), &plot.png()?)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn document(runs: &[Run]) -> Document {
+    let sweep = Sweep::new(runs);
+    let evidence = Evidence::new(&sweep);
+    let mut sections = sections::all(&evidence);
+    let mut names = HashSet::new();
+    for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
+        let Block::Plots(plots) = block else { continue };
+        for plot in plots {
+            let (stem, mut count) = (plot.name.clone(), 1);
+            while !names.insert(plot.name.clone()) {
+                count += 1;
+                plot.name = format!("{stem}-{count}");
+            }
+        }
+    }
+    Document { subject: subject(&sweep), verdict: Verdict::new(&evidence), sections }
+}
+
+fn subject(sweep: &Sweep) -> String {
+    let mut parts = match sweep.runs {
+        [Run { info: Some(info), .. }] => vec![
+            listed(info.hosts.iter().map(|host| &host.name), 3),
+            info.preset.as_ref().map(|preset| format!("preset {preset}")).unwrap_or_default(),
+            info.started.clone(),
+            if info.wirecost_version.is_empty() {
+                String::new()
+            } else {
+                format!("wirecost {}", info.wirecost_version)
+            },
+        ],
+        runs => vec![listed(runs.iter().map(|run| &run.label), 4)],
+    };
+    let points: BTreeSet<_> = sweep.trials().map(|(who, row)| (who.run, &*row.point)).collect();
+    parts.push(format!(
+        "{}, {}",
+        counted(points.len(), "point"),
+        counted(sweep.trials().count(), "trial")
+    ));
+    parts.retain(|part| !part.is_empty());
+    parts.join(" · ")
+}
+
+/// The earlier `report.md` names the plots that are ours to remove.
+fn remove_earlier_plots(out_dir: &Path) -> Result<()> {
+    let earlier = fs::read_to_string(out_dir.join("report.md")).unwrap_or_default();
+    let names =
+        earlier.lines().filter_map(|line| line.strip_suffix(".svg)")?.rsplit_once("](plots/"));
+    for (_, name) in
+        names.filter(|(_, name)| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
+    {
+        for extension in ["svg", "png"] {
+            let path = out_dir.join(format!("plots/{name}.{extension}"));
+            if path.exists() {
+                fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+            }
+        }
+    }
+    Ok(())
+}

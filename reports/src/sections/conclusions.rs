@@ -1,0 +1,169 @@
+//! Every conclusion, of which the verdict is a selection, and the constraints on them.
+
+use std::collections::BTreeSet;
+
+use super::{MOST_ROWS, PointTable, with_interval};
+use crate::Cost;
+use crate::analysis::{Measure, group_by};
+use crate::document::{Section, Table};
+use crate::format::{counted, listed, number, percent};
+use crate::verdict::{Evidence, answer, crossovers, peaks, unequal_work};
+
+/// A host counts as busy from this many cores in use with no trial running.
+const BUSY_CORES: f64 = 0.25;
+/// Steal time is worth a warning from this share of the workers' CPU time.
+const STOLEN_SHARE: f64 = 0.05;
+
+pub(super) fn section(evidence: &Evidence) -> Section {
+    let Evidence { sweep, contests, judge, .. } = evidence;
+    let mut section = Section::new("Conclusions");
+    if judge.comparisons > 0 {
+        section.text(format!(
+            "A figure after ± is a 95% interval over a point's repeats. A ratio between transports is a geometric \
+             mean over its sizes, and its interval is widened to hold for all {} that this sweep allows at once. \
+             So equal transports yield any winner in at most 5% of sweeps, and no clear difference can also mean \
+             too few repeats.",
+            counted(judge.comparisons, "comparison")
+        ));
+    }
+    let infos = sweep.runs.iter().filter_map(|run| run.info.as_ref());
+    let missed = infos.flat_map(|info| &info.missed_floors).map(|floor| vec![floor.clone()]);
+    section.table(Table::new("Missed floors", &["Floor"], missed, MOST_ROWS));
+
+    let contested = || contests.iter().filter(|contest| contest.field() > 1);
+    let findings = contested().flat_map(|contest| {
+        let answer = answer(evidence, contest);
+        let row = move |it: crate::verdict::Finding| {
+            vec![
+                answer.question.to_owned(),
+                answer.scope.clone(),
+                it.sizes,
+                it.outcome,
+                it.evidence,
+            ]
+        };
+        answer.findings.into_iter().map(row)
+    });
+    let names = ["Question", "Workload", "Sizes", "Answer", "Evidence"];
+    section.table(Table::new(sweep.tagged("Best transport by size"), &names, findings, MOST_ROWS));
+    let leads = contested().flat_map(|contest| {
+        crossovers(contest, judge).into_iter().map(|text| vec![contest.sample().scenario(), text])
+    });
+    section.table(Table::new(
+        sweep.tagged("Clear leads over kernel TCP"),
+        &["Workload", "Lead"],
+        leads,
+        MOST_ROWS,
+    ));
+
+    let peaks = peaks(evidence);
+    let rows = peaks.iter().map(|peak| {
+        let rate = with_interval(peak.cell.estimate(Measure::Throughput));
+        (peak.cell, vec![rate, peak.limit().unwrap_or_default(), peak.enough().unwrap_or_default()])
+    });
+    let names = ["Gbit/s", "Limit", "Fewest connections within 5%"];
+    section.table(PointTable::new("Peaks and their limits", &names).fill(sweep, rows));
+    section
+}
+
+pub(super) fn constraints(evidence: &Evidence) -> Section {
+    let sweep = evidence.sweep;
+    let mut section = Section::new("Constraints");
+    let unequal = unequal_work(evidence).into_iter();
+    let mut items: Vec<_> = unequal
+        .map(|(what, example)| format!("Compared rows differ in {what}: {example}."))
+        .collect();
+    let any = |test: &dyn Fn(&crate::analysis::Cell) -> bool| sweep.cells.iter().any(test);
+    let differs = |axis: fn(&crate::Point) -> Option<String>| {
+        sweep.cells.iter().filter_map(|cell| axis(cell.point)).collect::<BTreeSet<_>>().len() > 1
+    };
+    let notes = [
+        (
+            differs(|point| point.batch.map(|it| it.to_string()))
+                || differs(|point| Some(point.wait.to_string()).filter(|wait| !wait.is_empty())),
+            "Rows differ in batch or wait mode. That is unequal work, so they are ranked and plotted apart.",
+        ),
+        (
+            any(&|cell| cell.who.tool.is_some()),
+            "Imported rows may come from different hosts, and their tools do not record batch, window, wait mode or \
+             buffer footprint. A plot that puts them beside other rows may compare unequal work.",
+        ),
+        (
+            any(&|cell| &*cell.point.wait == "spin"),
+            "Under wait spin a thread uses its whole core whatever it moves. CPU figures include that polling, and \
+             no cost is fitted to them.",
+        ),
+        (
+            any(&|cell| cell.rows[0].verified == Some(true)),
+            "Verified trials write and check every byte inside the timed window, so they are slower and cost more.",
+        ),
+        (
+            any(&|cell| cell.rows.len() == 1),
+            "Points with one trial have no interval, and win or lose no comparison.",
+        ),
+        (
+            any(&|cell| cell.point.rate_bit_s.is_some()),
+            "At a fixed offered load throughput is not ranked. Check under Speed that each transport kept up.",
+        ),
+    ];
+    items
+        .extend(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()));
+    items.extend(disturbances(evidence));
+    let infos = sweep.runs.iter().filter_map(|run| run.info.as_ref());
+    items.extend(infos.flat_map(|info| info.notes.iter().cloned()).take(MOST_ROWS));
+    section.list(items);
+
+    let warnings = sweep.trials().flat_map(|(who, row)| {
+        row.conditions
+            .warnings
+            .split(" | ")
+            .filter(|text| !text.is_empty())
+            .map(move |text| (text, who))
+    });
+    let rows = group_by(warnings, |(text, _)| *text).into_iter().map(|(text, trials)| {
+        let names: BTreeSet<_> = trials.iter().map(|(_, who)| who).collect();
+        vec![
+            listed(names.iter().map(ToString::to_string), 5),
+            text.to_owned(),
+            trials.len().to_string(),
+        ]
+    });
+    section.table(Table::new(
+        "Warnings from the trials",
+        &["Transport", "Warning", "Trials"],
+        rows,
+        MOST_ROWS,
+    ));
+    section
+}
+
+/// Other work on the hosts.
+fn disturbances(evidence: &Evidence) -> Vec<String> {
+    let sweep = evidence.sweep;
+    let hosts = sweep.runs.iter().filter_map(|run| run.info.as_ref()).flat_map(|info| &info.hosts);
+    let busy = hosts.filter_map(|host| {
+        let cores = host.idle_busy_cores.filter(|&cores| cores >= BUSY_CORES)?;
+        Some(format!("{} ({} cores)", host.name, number(cores)))
+    });
+    let busy = listed(busy, 5);
+    let stolen = sweep.cells.iter().filter(|cell| {
+        let share = cell
+            .mean_of(|row| Some(row.total(None, Cost::StealS)? / row.total(None, Cost::ProcCpuS)?));
+        share.is_some_and(|share| share > STOLEN_SHARE)
+    });
+    let mut items = Vec::new();
+    if !busy.is_empty() {
+        items.push(format!(
+            "Other work was running on {busy}. It slows the trials and makes host CPU unreliable."
+        ));
+    }
+    match stolen.count() {
+        0 => {}
+        count => items.push(format!(
+            "At {} the hypervisor stole more than {} of the CPU time that the workers used.",
+            counted(count, "point"),
+            percent(STOLEN_SHARE)
+        )),
+    }
+    items
+}

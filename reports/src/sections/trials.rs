@@ -1,0 +1,108 @@
+//! What ran, what did not, and what was checked.
+
+use std::collections::BTreeSet;
+
+use super::MOST_ROWS;
+use crate::analysis::{Sweep, group_by};
+use crate::document::{Section, Table};
+use crate::format::{counted, listed, number};
+use crate::{Metric, Row, Status};
+
+pub(super) fn failures(sweep: &Sweep) -> Section {
+    let mut section = Section::new("Failed and skipped");
+    let bad = sweep.trials().filter(|(_, row)| row.status != Status::Ok);
+    let causes = group_by(bad, |&(who, row)| (row.status.name(), who, &*row.error));
+    if causes.is_empty() {
+        section.text("No trial failed or was skipped.");
+    }
+    let rows = causes.into_iter().map(|((status, who, cause), trials)| {
+        let points: BTreeSet<_> = trials.iter().map(|(_, row)| &*row.point).collect();
+        // The first column already names the transport, with its engine.
+        let unnamed = |point: &&crate::Point| {
+            crate::Point { transport: "".into(), source: "".into(), ..(*point).clone() }.to_string()
+        };
+        let mut examples: Vec<_> = points.iter().take(3).map(unnamed).collect();
+        examples.extend((points.len() > 3).then(|| counted(points.len() - 3, "more point")));
+        vec![
+            who.to_string(),
+            status.to_owned(),
+            trials.len().to_string(),
+            cause.to_owned(),
+            examples.join("; "),
+        ]
+    });
+    section.table(Table::new(
+        "By cause",
+        &["Transport", "Status", "Trials", "Cause", "Points"],
+        rows,
+        MOST_ROWS,
+    ));
+    section
+}
+
+pub(super) fn correctness(sweep: &Sweep) -> Section {
+    let mut section = Section::new("Correctness");
+    let good = sweep.trials().filter(|(who, row)| row.status == Status::Ok && who.tool.is_none());
+    let contenders = group_by(good, |(who, _)| *who);
+    let rows = contenders.iter().map(|(who, trials)| {
+        let verified = || trials.iter().filter(|(_, row)| row.verified == Some(true));
+        let bytes: f64 = verified().filter_map(|(_, row)| row.figures.get(Metric::Bytes)).sum();
+        let checked = if bytes > 0.0 { number(bytes / 1e9) } else { String::new() };
+        vec![who.to_string(), trials.len().to_string(), verified().count().to_string(), checked]
+    });
+    let names = [
+        "Transport",
+        "Trials whose byte totals matched",
+        "Trials with every byte checked",
+        "GB checked in the timed windows",
+    ];
+    section.table(
+        Table::new("Checks passed", &names, rows, MOST_ROWS)
+            .noted("A trial whose ends disagree on the bytes, or with a wrong byte under --verify, counts as failed."),
+    );
+    section
+}
+
+pub(super) fn counts(sweep: &Sweep) -> Section {
+    let mut section = Section::new("Trials");
+    // Skipped trials know neither their engine nor their path, so those do not part the counts.
+    let transports =
+        group_by(sweep.trials(), |(who, _)| (who.tool, who.run, who.label, who.transport));
+    let tally = |name: String, rows: Vec<&Row>| {
+        let points: BTreeSet<_> = rows.iter().map(|row| &*row.point).collect();
+        let count = |status| rows.iter().filter(|row| row.status == status).count();
+        let counts = [
+            points.len(),
+            rows.len(),
+            count(Status::Ok),
+            count(Status::Failed),
+            count(Status::Skipped),
+        ];
+        [name].into_iter().chain(counts.map(|count| count.to_string())).collect()
+    };
+    let rows = transports.values().map(|trials| {
+        let ran: BTreeSet<_> =
+            trials.iter().filter(|(_, row)| row.status == Status::Ok).map(|(who, _)| who).collect();
+        let name = if ran.is_empty() {
+            trials[0].0.to_string()
+        } else {
+            listed(ran.iter().map(ToString::to_string), 3)
+        };
+        tally(name, trials.iter().map(|(_, row)| *row).collect())
+    });
+    let all = (transports.len() > 1)
+        .then(|| tally("All".to_owned(), sweep.trials().map(|(_, row)| row).collect()));
+    let names = ["Transport", "Points", "Trials", "Ok", "Failed", "Skipped"];
+    section.table(Table::new("Counts", &names, rows.chain(all), MOST_ROWS));
+    for run in sweep.runs {
+        if let Some(info) = run.info.as_ref().filter(|info| !info.complete) {
+            let name = if sweep.runs.len() > 1 { &run.label } else { "The sweep" };
+            section.text(format!(
+                "{name} ran {} of {} planned trials.",
+                run.rows.len(),
+                info.planned_trials
+            ));
+        }
+    }
+    section
+}

@@ -1,0 +1,117 @@
+//! What the verdict says, and what it refuses to say.
+
+use super::synthetic::{TRANSPORTS, grid, modelled, point, run_of};
+use super::{all_pairs, assert_says, set_conditions};
+use crate::{Nic, Point, Run, summary_table};
+
+/// `tcp` at 10 Gbit/s and `other` at 30.
+fn duel(other: Point) -> Run {
+    run_of([point("tcp", "stream", 1 << 20), other], |point| {
+        if &*point.transport == "tcp" { 10.0 } else { 30.0 }
+    })
+}
+
+#[test]
+fn it_names_winners_ties_crossovers_and_limits() {
+    let text = summary_table(&[modelled(grid(&TRANSPORTS, &["stream", "pingpong"], 8, &[1]))]);
+    assert_says(
+        &text,
+        &[
+            "Highest throughput (stream · loopback)",
+            "64 B to 4 KiB: no clear difference",
+            "16 KiB to 1 MiB: tcp-splice.",
+            "tcp-splice overtakes tcp at 16 KiB",
+            "Its limit is the sender's core",
+            "copied all sends of tcp-zc and uring-zc",
+        ],
+    );
+}
+
+#[test]
+fn it_finds_the_fewest_connections_near_the_peak() {
+    let points = grid(&["tcp"], &["stream"], 1, &[1, 2, 4, 8]);
+    let run = run_of(points, |point| {
+        f64::from(point.channels.unwrap().min(4) * 100 + point.sockets.unwrap())
+    });
+    assert_says(&summary_table(&[run]), &["are 4 channels × 1 socket", "0.98×"]);
+}
+
+#[test]
+fn a_full_link_is_the_limit_and_spinning_hides_the_rest() {
+    let mut run = run_of([Point { wait: "spin".into(), ..point("tcp", "stream", 4096) }], |_| 9.5);
+    assert_says(&summary_table(&[run.clone()]), &["spinning threads always look busy"]);
+    set_conditions(&mut run, "tcp", |conditions| conditions.path = "network".into());
+    run.info.as_mut().unwrap().hosts[0].nics.push(Nic {
+        used: true,
+        speed_gbit_s: Some(10.0),
+        ..Nic::default()
+    });
+    let text = summary_table(&[run]);
+    assert_says(&text, &["the link, at 95% of 10 Gbit/s"]);
+    assert!(!text.contains("loopback"));
+}
+
+#[test]
+fn only_like_work_on_real_devices_is_ranked() {
+    let fast = point("uring", "stream", 1 << 20);
+    assert_says(&summary_table(&[duel(fast.clone())]), &["1 MiB: uring. 3.00×"]);
+
+    let mut emulated = duel(fast.clone());
+    set_conditions(&mut emulated, "uring", |it| {
+        (it.emulated, it.engine) = (Some(true), "soft".into())
+    });
+    let unlike = [
+        Point { rx: "discard".into(), ..fast.clone() },
+        Point { batch: Some(64), ..fast.clone() },
+        Point { wait: "spin".into(), ..fast.clone() },
+        Point { source: "iperf3".into(), ..fast },
+    ];
+    assert_says(
+        &summary_table(&[emulated.clone()]),
+        &["uring (soft, emulated in software)", "nothing about hardware"],
+    );
+    for run in unlike.map(duel).into_iter().chain([emulated]) {
+        let text = summary_table(&[run]);
+        assert_says(&text, &["only tcp to rank"]);
+        assert!(!text.contains("3.00×"), "{text}");
+    }
+}
+
+#[test]
+fn a_winner_that_copied_everything_is_called_that() {
+    let text = summary_table(&[duel(point("tcp-zc", "stream", 1 << 20))]);
+    assert_says(&text, &["1 MiB: tcp-zc (all sends copied)."]);
+}
+
+#[test]
+fn single_trials_name_no_winner() {
+    let mut run = duel(point("uring", "stream", 1 << 20));
+    run.rows.retain(|row| row.repeat == 1);
+    assert_says(&summary_table(&[run]), &["no clear difference. One trial gives no interval"]);
+}
+
+#[test]
+fn unequal_windows_are_pointed_out() {
+    let mut run = duel(point("uring", "stream", 1 << 20));
+    assert!(!summary_table(&[run.clone()]).contains("differ in"));
+    set_conditions(&mut run, "tcp", |conditions| conditions.window_used = Some(1));
+    set_conditions(&mut run, "uring", |conditions| conditions.window_used = Some(8));
+    assert_says(&summary_table(&[run]), &["Compared rows differ in window"]);
+}
+
+#[test]
+fn slow_hosts_and_links_are_named_and_no_others() {
+    let throttled = |from: &str, to: &str| if from == "node2" || to == "node2" { 0.3 } else { 1.0 };
+    for hosts in [3, 4, 16] {
+        let text = summary_table(&[all_pairs(hosts, throttled)]);
+        assert_says(&text, &["Slow host: node2 (sends at"]);
+        assert!(!text.contains("Slow link"), "{text}");
+    }
+    let one_link =
+        all_pairs(16, |from, to| if (from, to) == ("node3", "node9") { 0.4 } else { 1.0 });
+    assert_says(&summary_table(&[one_link]), &["Gbit/s. Slow link: node3 to node9 ("]);
+    assert_says(
+        &summary_table(&[all_pairs(16, |_, _| 1.0)]),
+        &["No host or link that ran stands out"],
+    );
+}

@@ -1,0 +1,141 @@
+//! What limits the meaning of the figures.
+
+use std::collections::BTreeSet;
+
+use super::Evidence;
+use crate::analysis::{Cell, NOISY_HALF_WIDTH, Sweep, group_by};
+use crate::format::{counted, listed, percent, rough_size};
+use crate::{Cost, Status};
+
+/// Buffer footprints count as unequal from this factor; pools are rounded to pages and slots.
+const FOOTPRINT_FACTOR: f64 = 2.0;
+
+fn names<'s>(cells: impl Iterator<Item = &'s Cell<'s>>) -> Option<String> {
+    let contenders = group_by(cells, |cell| cell.who);
+    (!contenders.is_empty()).then(|| listed(contenders.keys().map(ToString::to_string), 4))
+}
+
+/// What the reader must know before any figure.
+pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
+    let mut banners = Vec::new();
+    let failed = sweep.trials().filter(|(_, row)| row.status == Status::Failed).count();
+    if failed > 0 {
+        banners.push(format!("{} failed; the report lists the causes.", counted(failed, "trial")));
+    }
+    let infos = || sweep.runs.iter().filter_map(|run| run.info.as_ref());
+    let missed: Vec<_> = infos().flat_map(|info| &info.missed_floors).collect();
+    if !missed.is_empty() {
+        banners.push(format!("{} missed: {}", counted(missed.len(), "floor"), listed(missed, 2)));
+    }
+    if infos().any(|info| !info.complete) {
+        banners.push("The sweep stopped before all its planned trials had run.".to_owned());
+    }
+    let paths: BTreeSet<_> =
+        sweep.cells.iter().filter(|it| it.who.shares_host()).map(|it| it.who.path).collect();
+    if !paths.is_empty() {
+        banners.push(format!(
+            "Figures marked {} had both ends on one host. They show what the software costs, not what a \
+             network delivers.",
+            listed(paths, 2)
+        ));
+    }
+    if let Some(names) = names(sweep.cells.iter().filter(|cell| cell.who.emulated)) {
+        banners.push(format!("Software stood in for hardware in {names}. These rows are not ranked and say nothing about hardware."));
+    }
+    banners
+}
+
+/// The caveats that belong in the verdict.
+pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
+    let cells = &evidence.sweep.cells;
+    let mut sentences = Vec::new();
+    let zero_copy =
+        group_by(cells.iter().filter(|cell| cell.copied_share().is_some()), |cell| cell.who);
+    let copied = zero_copy.into_values().filter(|cells| cells.iter().all(|cell| cell.copied_all()));
+    if let Some(names) = names(copied.flatten()) {
+        sentences.push(format!(
+            "The kernel copied all sends of {names}, so these figures do not show zero-copy."
+        ));
+    }
+    if let Some(names) = names(cells.iter().filter(|cell| cell.who.tool.is_some())) {
+        sentences.push(format!("Imported rows follow their own tool's timing rules, and are shown but not ranked: {names}."));
+    }
+    if cells.iter().any(|cell| &*cell.point.rx == "discard") {
+        sentences.push(
+            "Rows with rx discard dropped their bytes in the kernel and are not ranked.".to_owned(),
+        );
+    }
+    let mut doubts = Vec::new();
+    let noisy = cells.iter().filter(|cell| cell.is_noisy()).count();
+    if noisy > 0 {
+        doubts.push(format!(
+            "Noisy points (interval wider than ±{}): {noisy} of {}; --until 3% repeats them.",
+            percent(NOISY_HALF_WIDTH),
+            cells.len()
+        ));
+    }
+    let unequal: Vec<_> = unequal_work(evidence).into_iter().map(|(what, _)| what).collect();
+    if !unequal.is_empty() {
+        doubts.push(format!("Compared rows differ in {}; see Constraints.", listed(unequal, 6)));
+    }
+    sentences.extend((!doubts.is_empty()).then(|| doubts.join(" ")));
+    sentences
+}
+
+/// The ways in which rows that were ranked together did different work, each with an example.
+/// Batch and wait mode are absent because rows that differ in them are never ranked together.
+pub(crate) fn unequal_work(evidence: &Evidence) -> Vec<(&'static str, String)> {
+    type Property = fn(&Cell) -> Option<String>;
+    let properties: [(&str, Property); 5] = [
+        ("hosts", hosts),
+        ("run", |cell| Some(cell.who.label.to_owned()).filter(|label| !label.is_empty())),
+        ("window", |cell| cell.rows[0].conditions.window_used.map(|window| window.to_string())),
+        ("verification", |cell| {
+            Some(if cell.rows[0].verified == Some(true) { "on" } else { "off" }.to_owned())
+        }),
+        ("congestion control", |cell| {
+            let mut settings = cell.rows[0].conditions.tx_settings.split(' ');
+            settings.find_map(|setting| setting.strip_prefix("congestion=")).map(str::to_owned)
+        }),
+    ];
+    let fields = || evidence.contests.iter().flat_map(|contest| &contest.sizes);
+    let example = |(a, a_has): (&Cell, String), (b, b_has): (&Cell, String)| {
+        format!(
+            "{a_has} for {} against {b_has} for {} ({}, {})",
+            a.who,
+            b.who,
+            a.scenario(),
+            a.size()
+        )
+    };
+    let differing = |(what, property): (&'static str, Property)| {
+        let found = fields().find_map(|field| {
+            let mut known = field.iter().filter_map(|it| Some((it.cell, property(it.cell)?)));
+            let first = known.next()?;
+            known.find(|other| other.1 != first.1).map(|other| example(first, other))
+        });
+        Some((what, found?))
+    };
+    let footprints = fields().find_map(|field| {
+        let bytes = |cell: &Cell| cell.rows[0].total(None, Cost::BufferBytes);
+        let known = || field.iter().filter_map(|it| Some((it.cell, bytes(it.cell)?)));
+        let least = known().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let most = known().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        (most.1 > FOOTPRINT_FACTOR * least.1)
+            .then(|| example((least.0, rough_size(least.1)), (most.0, rough_size(most.1))))
+    });
+    properties
+        .into_iter()
+        .filter_map(differing)
+        .chain(footprints.map(|it| ("buffer footprint", it)))
+        .collect()
+}
+
+fn hosts(cell: &Cell) -> Option<String> {
+    let hosts = cell.info.map_or(&[][..], |info| &info.hosts);
+    Some(if hosts.is_empty() {
+        "unknown hosts".to_owned()
+    } else {
+        listed(hosts.iter().map(|host| &host.name), 2)
+    })
+}

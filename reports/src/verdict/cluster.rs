@@ -1,0 +1,74 @@
+//! Conclusions about many hosts and about parallel pairs.
+
+use super::Evidence;
+use crate::analysis::all_pairs::{Matrix, SlowHost};
+use crate::analysis::{Measure, mesh};
+use crate::format::{counted, listed, number, percent, plus_minus, trimmed};
+
+pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
+    let mut matrices: Vec<_> =
+        evidence.matrices.iter().filter(|it| it.sample().is_conclusive()).collect();
+    matrices.sort_by_key(|matrix| matrix.slow_hosts.is_empty() && matrix.slow_links.is_empty());
+    matrices.into_iter().take(3).map(all_pairs).chain(parallel_pairs(evidence)).collect()
+}
+
+fn slow_host(host: &SlowHost) -> String {
+    let directions = [("sends", host.sending), ("receives", host.receiving)];
+    let slow = directions
+        .iter()
+        .filter_map(|(verb, share)| Some(format!("{verb} at {}", percent((*share)?))));
+    format!("{} ({} of typical speed)", host.name, listed(slow, 2))
+}
+
+fn all_pairs(matrix: &Matrix) -> String {
+    let cell = matrix.sample();
+    let mut text = format!(
+        "Among {} ({}, {}, {}), the typical link's {} is {} {}.",
+        counted(matrix.hosts.len(), "host"),
+        cell.name(),
+        cell.scenario(),
+        cell.size(),
+        matrix.measure.noun(),
+        number(matrix.typical),
+        matrix.measure.unit(),
+    );
+    let heading =
+        |noun: &str, count: usize| format!(" Slow {noun}{}", if count == 1 { "" } else { "s" });
+    if !matrix.slow_hosts.is_empty() {
+        let hosts = listed(matrix.slow_hosts.iter().map(slow_host), 5);
+        text += &format!("{}: {hosts}.", heading("host", matrix.slow_hosts.len()));
+    }
+    if !matrix.slow_links.is_empty() {
+        let links = matrix.slow_links.iter().map(|&index| &matrix.links[index]);
+        let links =
+            links.map(|link| format!("{} to {} ({})", link.from, link.to, percent(link.share)));
+        text += &format!("{}: {}.", heading("link", matrix.slow_links.len()), listed(links, 5));
+    }
+    if matrix.slow_hosts.is_empty() && matrix.slow_links.is_empty() {
+        text += " No host or link that ran stands out as slow.";
+    }
+    text
+}
+
+fn parallel_pairs(evidence: &Evidence) -> Option<String> {
+    let meshes = evidence.sweep.conclusive().filter(|cell| !cell.rows[0].pair_gbit_s.is_empty());
+    let rate = |cell: &crate::analysis::Cell| cell.mean(Measure::Throughput).unwrap_or(0.0);
+    let cell = meshes.max_by(|a, b| rate(a).total_cmp(&rate(b)))?;
+    let total = mesh::shares(cell).pop()?;
+    let mut text = format!(
+        "The top total of parallel pairs is {} Gbit/s ({} GB/s), by {} at {} ({})",
+        plus_minus(total.gbit_s),
+        number(total.gbit_s.mean / 8.0),
+        cell.name(),
+        cell.size(),
+        cell.scenario(),
+    );
+    if let Some(line) = total.line_gbit_s {
+        text += &format!(
+            ": {} of the line rate of {} Gbit/s",
+            percent(total.gbit_s.mean / line),
+            trimmed(line)
+        );
+    }
+    Some(text + ".")
+}

@@ -1,0 +1,90 @@
+//! The conclusions, in sentences.
+
+mod caveats;
+mod cluster;
+mod findings;
+mod peaks;
+
+pub(crate) use caveats::unequal_work;
+pub(crate) use findings::{Answer, Finding, answer, crossovers};
+pub(crate) use peaks::peaks;
+
+use crate::analysis::all_pairs::Matrix;
+use crate::analysis::contest::{Contest, Judge};
+use crate::analysis::{Measure, Sweep};
+use crate::format::counted;
+
+/// Size ranges per question that the opening has room for.
+const MOST_FINDINGS: usize = 4;
+
+/// A sweep with its comparisons worked out.
+pub(crate) struct Evidence<'s> {
+    pub sweep: &'s Sweep<'s>,
+    pub contests: Vec<Contest<'s>>,
+    pub judge: Judge,
+    pub matrices: Vec<Matrix<'s>>,
+}
+
+impl<'s> Evidence<'s> {
+    pub fn new(sweep: &'s Sweep) -> Self {
+        let contests = Contest::all(sweep);
+        Self { sweep, judge: Judge::new(&contests), contests, matrices: Matrix::all(sweep) }
+    }
+
+    /// For each question, the first contest among those with the most to choose between.
+    fn headlines(&self) -> Vec<&Contest<'s>> {
+        let questions: [fn(Measure) -> bool; 4] = [
+            |measure| measure == Measure::Throughput,
+            |measure| measure == Measure::RoundTrip,
+            Measure::is_cpu,
+            |measure| measure == Measure::Step,
+        ];
+        let best = |asks: fn(Measure) -> bool| {
+            let contests = self.contests.iter().filter(|contest| asks(contest.measure));
+            contests.min_by_key(|contest| std::cmp::Reverse(contest.field()))
+        };
+        questions.into_iter().filter_map(best).collect()
+    }
+}
+
+/// What opens the report and closes a sweep.
+pub(crate) struct Verdict {
+    /// What the reader must know before any figure.
+    pub banners: Vec<String>,
+    pub answers: Vec<Answer>,
+    pub sentences: Vec<String>,
+}
+
+impl Verdict {
+    pub fn new(evidence: &Evidence) -> Self {
+        let Evidence { sweep, judge, .. } = evidence;
+        let headlines = evidence.headlines();
+        let mut answers: Vec<_> =
+            headlines.iter().map(|contest| answer(evidence, contest)).collect();
+        let mut sentences = cluster::sentences(evidence);
+        for contest in &headlines {
+            sentences.extend(crossovers(contest, judge).into_iter().take(2));
+        }
+        if let Some(contest) = headlines.iter().find(|it| it.measure == Measure::Throughput) {
+            sentences.extend(peaks::sentences(evidence, contest));
+        }
+        sentences.extend(caveats::sentences(evidence));
+        for answer in &mut answers {
+            let more = answer.findings.len().saturating_sub(MOST_FINDINGS);
+            if more > 0 {
+                // The middle gives way: the smallest and the largest sizes are what people look up.
+                answer.findings.drain(MOST_FINDINGS / 2..MOST_FINDINGS / 2 + more);
+                answer.scope +=
+                    &format!(" · {} under Conclusions", counted(more, "more size range"));
+            }
+        }
+        if answers.is_empty() && evidence.matrices.is_empty() {
+            let reason = match sweep.cells.len() {
+                0 => "No trial succeeded, so there is no verdict.",
+                _ => "No result here can be ranked, so there is no verdict. The figures follow.",
+            };
+            sentences.insert(0, reason.to_owned());
+        }
+        Self { banners: caveats::banners(sweep), answers, sentences }
+    }
+}

@@ -1,0 +1,153 @@
+//! Each transport's peak, the least that reaches it, and what holds it there.
+
+use super::Evidence;
+use super::findings::{baseline, figure};
+use crate::analysis::contest::{Contest, Reading};
+use crate::analysis::{Cell, Measure, group_by};
+use crate::format::{percent, times, trimmed};
+use crate::stats::Ratio;
+use crate::{Cost, End, Metric};
+
+/// A shape is enough when it reaches this share of the peak.
+const NEAR_PEAK: f64 = 0.95;
+/// A thread, host or link is the limit from this share of its capacity.
+const SATURATED: f64 = 0.9;
+
+/// The top throughput of one contender in one setup.
+pub(crate) struct Peak<'s> {
+    pub cell: &'s Cell<'s>,
+    /// Every shape at the peak's size.
+    shapes: Vec<Reading<'s>>,
+}
+
+fn top<'s>(readings: impl Iterator<Item = Reading<'s>>) -> Option<Reading<'s>> {
+    readings.max_by(|a, b| a.log_mean.total_cmp(&b.log_mean))
+}
+
+fn rates<'s>(evidence: &Evidence<'s>) -> impl Iterator<Item = Reading<'s>> {
+    let contests = evidence.contests.iter().filter(|it| it.measure == Measure::Throughput);
+    contests.flat_map(Contest::readings)
+}
+
+/// The peak of every contender in every setup.
+pub(crate) fn peaks<'s>(evidence: &Evidence<'s>) -> Vec<Peak<'s>> {
+    let peak = |readings: Vec<Reading<'s>>| {
+        let cell = top(readings.iter().copied())?.cell;
+        let mut sizes = group_by(readings, |it| it.cell.point.size_bytes);
+        // Shapes are often swept at one size only, which need not be the peak's.
+        let own = sizes.remove(&cell.point.size_bytes)?;
+        let widest =
+            sizes.into_values().max_by_key(Vec::len).filter(|other| other.len() > own.len());
+        Some(Peak { cell, shapes: widest.unwrap_or(own) })
+    };
+    let groups = group_by(rates(evidence), |it| (&it.cell.setup, it.cell.who));
+    groups.into_values().filter_map(peak).collect()
+}
+
+impl Peak<'_> {
+    /// The fewest channels × sockets within 5% of the best shape, when shapes were swept.
+    pub fn enough(&self) -> Option<String> {
+        let best = top(self.shapes.iter().copied()).filter(|_| self.shapes.len() > 1)?;
+        let near = self.shapes.iter().filter(|it| (it.log_mean - best.log_mean).exp() >= NEAR_PEAK);
+        let least = near.min_by_key(|it| it.cell.shape())?.cell;
+        let rate = figure(least, Measure::Throughput)?;
+        let text = format!("{} at {}: {rate}", least.shape(), least.size());
+        if least.shape() == best.cell.shape() {
+            return Some(format!("{text}, the best shape itself"));
+        }
+        let values = |cell: &Cell| cell.values(|row| Measure::Throughput.of(row));
+        let ratio = Ratio::welch(&values(best.cell), &values(least), 0.95)?;
+        Some(format!("{text}, {} the best shape", times(ratio)))
+    }
+
+    /// What was saturated at the peak.
+    pub fn limit(&self) -> Option<String> {
+        let cell = self.cell;
+        if let Some(line) = line_gbit_s(cell) {
+            let share = cell.estimate(Measure::Throughput)?.times(1.0 / line).mean;
+            if share >= SATURATED {
+                return Some(format!(
+                    "the link, at {} of {} Gbit/s",
+                    percent(share),
+                    trimmed(line)
+                ));
+            }
+        }
+        if &*cell.point.wait == "spin" {
+            return Some("unknown, because spinning threads always look busy".to_owned());
+        }
+        let busy = |end| cell.mean_of(|row| row.figures.cost(end, Cost::BusiestThreadShare));
+        let (sender, receiver) = (busy(End::Tx)?, busy(End::Rx)?);
+        let cause = match (sender >= SATURATED, receiver >= SATURATED) {
+            (true, true) => "one core at each end",
+            (true, false) => "the sender's core",
+            (false, true) => "the receiver's core",
+            (false, false) if host_is_full(cell) => "a host with all its CPUs busy",
+            (false, false) => "not found, as no channel thread is saturated",
+        };
+        Some(format!(
+            "{cause} (busiest thread: sender {}, receiver {})",
+            percent(sender),
+            percent(receiver)
+        ))
+    }
+}
+
+/// The most that the slower host's interfaces in use could carry for this point.
+fn line_gbit_s(cell: &Cell) -> Option<f64> {
+    let hosts = &cell.info.filter(|_| cell.who.path == "network")?.hosts;
+    let capacity = |host: &crate::Host| {
+        let mut speeds: Vec<_> =
+            host.nics.iter().filter(|nic| nic.used).filter_map(|nic| nic.speed_gbit_s).collect();
+        speeds.sort_by(|a, b| b.total_cmp(a));
+        let pairs = cell.point.pairs.unwrap_or(1) as usize;
+        Some(speeds.iter().take(pairs).sum::<f64>()).filter(|&sum| sum > 0.0)
+    };
+    Some(hosts.iter().filter_map(capacity).reduce(f64::min)? * cell.directions())
+}
+
+fn host_is_full(cell: &Cell) -> bool {
+    let hosts = cell.info.map_or(&[][..], |info| &info.hosts);
+    cell.who.host_ends().iter().zip(hosts).any(|(&end, host)| {
+        let cores = cell.mean_of(|row| {
+            Some(row.total(end, Cost::HostCpuS)? / row.figures.get(Metric::Seconds)?)
+        });
+        host.cpus > 0 && cores.is_some_and(|cores| cores >= SATURATED * f64::from(host.cpus))
+    })
+}
+
+/// The top peak in the setup of `contest`, and how kernel TCP at its own best shape compares.
+pub(super) fn sentences(evidence: &Evidence, contest: &Contest) -> Vec<String> {
+    let sample = contest.sample();
+    let alike = |cell: &Cell| cell.setup == sample.setup && cell.who.path == sample.who.path;
+    let Some(best) = top(rates(evidence).filter(|it| alike(it.cell))) else { return Vec::new() };
+    let peaks: Vec<_> = peaks(evidence).into_iter().filter(|peak| alike(peak.cell)).collect();
+    let Some(peak) = peaks.iter().find(|peak| peak.cell.who == best.cell.who) else {
+        return Vec::new();
+    };
+    let (cell, name) = (best.cell, best.cell.name());
+    let rate = figure(cell, Measure::Throughput).unwrap_or_default();
+    let mut text = format!(
+        "The top rate measured is {rate}, by {name} at {} ({})",
+        cell.size(),
+        cell.scenario()
+    );
+
+    let field: Vec<_> = peaks.iter().map(|peak| peak.cell.who).collect();
+    let tcp = baseline(cell.who, &field).filter(|_| peak.shapes.len() > 1);
+    let rivals = rates(evidence).filter(|it| alike(it.cell) && Some(it.cell.who) == tcp);
+    if let Some(rival) = top(rivals.filter(|it| it.cell.point.size_bytes == cell.point.size_bytes))
+    {
+        let ratio = evidence.judge.ratio(&[best], &[rival]);
+        text +=
+            &format!(": {} {} at its best, {}", times(ratio), rival.cell.who, rival.cell.shape());
+        if !ratio.is_clear() {
+            text += ", which is no clear difference";
+        }
+    }
+    text += &peak.limit().map_or(".".to_owned(), |limit| format!(". Its limit is {limit}."));
+    let enough = peak
+        .enough()
+        .map(|it| format!("The fewest connections within 5% of the peak of {name} are {it}."));
+    [text].into_iter().chain(enough).collect()
+}
