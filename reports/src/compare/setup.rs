@@ -42,8 +42,9 @@ pub(super) fn differences(base: &Run, new: &Run, pairs: &[(&Trials, &Trials)]) -
 fn run_facts(run: &Run) -> Facts {
     let Some(info) = &run.info else { return Facts::new() };
     let mut facts = Facts::from([("wirecost version".into(), info.wirecost_version.clone())]);
-    for key in ["duration", "warmup", "verify", "attribute", "cpus", "peer_cpus"] {
-        facts.extend(info.spec.get(key).map(|value| (key.to_owned(), value.to_string())));
+    for key in ["duration", "warmup", "verify", "attribute", "tx/cpus", "rx/cpus"] {
+        let value = info.spec.pointer(&format!("/{key}"));
+        facts.extend(value.map(|value| (key.replace('/', " "), value.to_string())));
     }
     // A fact that all hosts share is one fact.
     let mut of_hosts: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
