@@ -36,7 +36,10 @@ impl DeviceBuffer {
         let status =
             unsafe { sys::cuMemsetD8Async(buffer.address(), 0xa5, len, buffer.stream.raw()) };
         check(status, "initialise GPU memory")?;
-        buffer.stream.synchronize()?;
+        // The first copy in each direction costs more than any later one.
+        let mut byte = [0];
+        buffer.read(0, &mut byte)?;
+        buffer.write(0, &byte)?;
         Ok(buffer)
     }
 

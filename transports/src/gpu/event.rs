@@ -4,8 +4,8 @@ use std::ptr;
 
 use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult};
 
+use super::Stream;
 use super::device::check;
-use super::{Gpu, Stream};
 use crate::Result;
 
 /// Done once everything queued before its last `record` has finished.
@@ -13,12 +13,16 @@ use crate::Result;
 pub(crate) struct Event(CUevent);
 
 impl Event {
-    pub(crate) fn new(_gpu: Gpu) -> Result<Self> {
+    /// Uses the event once on `stream`, since a first use costs more than any later one.
+    pub(crate) fn new(stream: &Stream) -> Result<Self> {
         let mut event = ptr::null_mut();
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        // SAFETY: the GPU is current, and the driver writes one handle.
+        // SAFETY: a stream proves that its GPU is current, and the driver writes one handle.
         check(unsafe { sys::cuEventCreate(&raw mut event, flags) }, "create a CUDA event")?;
-        Ok(Self(event))
+        let event = Self(event);
+        event.record(stream)?;
+        event.is_done()?;
+        Ok(event)
     }
 
     pub(crate) fn record(&self, stream: &Stream) -> Result<()> {

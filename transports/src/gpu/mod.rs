@@ -3,9 +3,11 @@
 //! Every object here belongs to the thread that made it, and to the GPU that the thread opened.
 
 mod buffer;
+mod copies;
 mod device;
 mod event;
 mod fragments;
+mod pinning;
 mod stream;
 mod unpack;
 
@@ -13,5 +15,7 @@ pub use buffer::DeviceBuffer;
 pub use device::{Gpu, GpuInfo, probe};
 pub use unpack::Unpacker;
 
+pub(crate) use copies::Copies;
 pub(crate) use event::Event;
+pub(crate) use pinning::Pinning;
 pub(crate) use stream::Stream;

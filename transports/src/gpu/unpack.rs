@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUfunction, CUmodule, CUpointer_attribute, CUres
 
 use super::device::check;
 use super::fragments::{self, FRAGMENTS_PER_SLOT, Fragment, Ring, SLOTS};
-use super::{Event, Gpu, Stream};
+use super::{DeviceBuffer, Event, Gpu, Stream};
 use crate::{Error, Result};
 
 const PTX: &str = concat!(include_str!("unpack.ptx"), "\0");
@@ -47,8 +47,8 @@ impl Unpacker {
                 .with_fix("restart the receive daemon, and read its log"));
         }
         Ok(Self {
-            kernel: Kernel::load()?,
-            events: (0..SLOTS).map(|_| Event::new(gpu)).collect::<Result<_>>()?,
+            kernel: Kernel::load()?.rehearse(gpu, &stream)?,
+            events: (0..SLOTS).map(|_| Event::new(&stream)).collect::<Result<_>>()?,
             ring: host_view(ring_on_gpu)?,
             pool_bytes: bytes_from(pool),
             stream,
@@ -137,6 +137,15 @@ impl Kernel {
             check(found, "find the unpack kernel")?;
         }
         Ok(Self(function))
+    }
+
+    /// Runs it on one empty fragment, so that a fault, or the cost of a first launch, comes now.
+    fn rehearse(self, gpu: Gpu, stream: &Stream) -> Result<Self> {
+        let list = DeviceBuffer::new(gpu, size_of::<Fragment>())?;
+        list.write(0, &[0; size_of::<Fragment>()])?;
+        // SAFETY: an empty fragment touches neither pool nor buffer, and the list outlives the run.
+        unsafe { self.launch(stream, 1, [list.address(); 3])? };
+        stream.synchronize().map(|()| self)
     }
 
     /// # Safety

@@ -1,15 +1,22 @@
 //! The receive buffers of a socket engine, shared by its lanes and used in rotation.
+//!
+//! With GPU memory they only stage: a filled buffer is uploaded, then delivered, then freed.
 
 use std::collections::VecDeque;
 
 use super::HostBuffer;
 use super::host::{HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
-use crate::{Counters, Delivery, Facts, Lane, Pages, Plan, Result, RxMode, Touch};
+use super::staging::Staging;
+use crate::{Counters, Delivery, Facts, Lane, Memory, Pages, Plan, Result, RxMode, Touch};
 
 /// Smaller reads would make the receiver's system calls the limit for small messages.
 const MIN_READ_BYTES: usize = 256 << 10;
 /// The most that an io_uring buffer ring holds.
 const MAX_BUFFERS: usize = 1 << 15;
+/// Enough that a receive need not wait for an upload, and little enough to stay in the CPU's cache.
+const STAGING_BYTES: usize = 4 << 20;
+/// One to fill while another is uploaded.
+const MIN_STAGING_BUFFERS: usize = 2;
 
 /// A receive buffer's number, below [`Inbox::buffers`].
 pub(crate) type BufferId = u16;
@@ -17,12 +24,23 @@ pub(crate) type BufferId = u16;
 /// Where deliveries go.
 pub(crate) type Deliver<'a> = &'a mut dyn FnMut(Delivery<'_>);
 
+/// A buffer's bytes on their way to `offset` in GPU memory.
+struct Upload {
+    id: BufferId,
+    lane: Lane,
+    offset: usize,
+    len: usize,
+}
+
 pub(crate) struct Inbox {
+    /// Present with GPU memory. It comes first, to be dropped before the memory that it pins.
+    staging: Option<Staging<Upload>>,
     /// Absent when no lane receives, or when the kernel discards the bytes.
     memory: Option<HostBuffer>,
     free: VecDeque<BufferId>,
     buffers: usize,
     receives: bool,
+    inspect: bool,
     read_bytes: usize,
     stride_bytes: usize,
     /// The size of the pages to drop after each use, under `Touch::First`.
@@ -41,19 +59,29 @@ impl Inbox {
         });
         let stride_bytes = read_bytes.next_multiple_of(dropped_page_bytes.unwrap_or(1));
         let receives = plan.peers.iter().any(|peer| peer.receives);
-        let (mut memory, mut buffers) = (None, 0);
+        let (mut memory, mut staging, mut buffers) = (None, None, 0);
         if receives && plan.rx != RxMode::Discard {
-            buffers = (plan.working_set_bytes / stride_bytes).clamp(min_buffers, MAX_BUFFERS);
+            let wanted = match plan.memory {
+                Memory::Host => plan.working_set_bytes / stride_bytes,
+                Memory::Gpu => (STAGING_BYTES / stride_bytes).max(MIN_STAGING_BUFFERS),
+            };
+            buffers = wanted.clamp(min_buffers, MAX_BUFFERS);
             let memory = memory.insert(HostBuffer::new(buffers * stride_bytes, plan.pages)?);
             if dropped_page_bytes.is_some() {
                 memory.drop_pages(0, memory.len())?;
+            } else if plan.memory == Memory::Gpu {
+                let staging = staging.insert(Staging::new(plan, buffers, read_bytes)?);
+                // SAFETY: no pages are dropped on this branch, and the staging goes first.
+                unsafe { staging.pin(memory)? };
             }
         }
         Ok(Self {
+            staging,
             memory,
             free: (0..buffers as BufferId).collect(),
             buffers,
             receives,
+            inspect: plan.inspect,
             read_bytes,
             stride_bytes,
             dropped_page_bytes,
@@ -93,6 +121,12 @@ impl Inbox {
     pub fn filled(&mut self, id: BufferId, lane: Lane, len: usize, deliver: Deliver) -> Result<()> {
         let memory = self.memory.as_mut().expect("a buffer was taken");
         let offset = usize::from(id) * self.stride_bytes;
+        if let Some(staging) = &mut self.staging {
+            let (from, ticket) =
+                (memory.slice(offset, len), |offset| Upload { id, lane, offset, len });
+            // SAFETY: the buffer is not free again until its ticket is back.
+            return unsafe { staging.upload(from.as_ptr(), len, ticket) };
+        }
         deliver(Delivery { lane, len, bytes: Some(memory.slice(offset, len)) });
         if let Some(page_bytes) = self.dropped_page_bytes {
             self.syscalls += 1;
@@ -104,27 +138,47 @@ impl Inbox {
 
     /// Delivers what has reached its destination since `filled`, and returns whether any had.
     #[inline]
-    pub fn poll(&mut self, _deliver: Deliver) -> Result<bool> {
-        Ok(false)
+    pub fn poll(&mut self, deliver: Deliver) -> Result<bool> {
+        let Some(staging) = &mut self.staging else { return Ok(false) };
+        let free_before = self.free.len();
+        while let Some(Upload { id, lane, offset, len }) = staging.next_finished()? {
+            let bytes = if self.inspect { Some(staging.view(offset, len)?) } else { None };
+            deliver(Delivery { lane, len, bytes });
+            self.free.push_back(id);
+        }
+        Ok(self.free.len() > free_before)
     }
 
     /// Whether `poll` has work under way, so that the engine must not sleep.
     #[inline]
     pub fn copies_pending(&self) -> bool {
-        false
+        self.staging.as_ref().is_some_and(Staging::is_busy)
     }
 
     pub fn counters(&self) -> Counters {
-        Counters { syscalls: Some(self.syscalls), ..Counters::default() }
+        let staged = self.staging.as_ref().map(Staging::counters).unwrap_or_default();
+        Counters { syscalls: Some(self.syscalls), ..staged }
     }
 
     pub fn describe(&self, facts: &mut Facts) {
         facts.buffer_bytes += (self.buffers() * self.stride_bytes) as u64;
         facts.read_bytes = self.receives.then_some(self.read_bytes as u64);
+        if let Some(staging) = &self.staging {
+            facts.stages_receives = true;
+            staging.describe(facts);
+        }
     }
 
-    /// Gives up the memory without freeing it, because the kernel may still write it.
+    /// Gives up the memory without freeing it, because the kernel or the GPU may still use it.
     pub fn leak(&mut self) {
-        std::mem::forget(self.memory.take());
+        std::mem::forget((self.staging.take(), self.memory.take()));
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        if !self.staging.as_mut().is_none_or(Staging::settle) {
+            self.leak();
+        }
     }
 }

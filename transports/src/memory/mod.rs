@@ -4,6 +4,7 @@ mod host;
 mod inbox;
 mod outbox;
 mod region;
+mod staging;
 
 pub use host::HostBuffer;
 pub(crate) use host::SMALL_PAGE_BYTES;

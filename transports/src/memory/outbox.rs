@@ -2,14 +2,20 @@
 //!
 //! A piece is *queued* by `push`, *ready* once its bytes are in host memory, *sent* once the kernel
 //! has taken all of them, and *released* once it is sent and the kernel holds it no longer.
+//! A piece of GPU memory is downloaded to a slot of its own while earlier ones are being sent.
 
 use std::collections::VecDeque;
 
 use super::HostBuffer;
 use super::host::SMALL_PAGE_BYTES;
-use crate::{Counters, Error, Facts, Fill, Lane, Plan, Result};
+use super::staging::Staging;
+use crate::{Counters, Error, Facts, Fill, Lane, Memory, Plan, Result};
 
 const CACHE_LINE_BYTES: usize = 64;
+
+const UNGUARDED_REFILL: &str = "the kernel never says when it lets go of lent pages, so staging \
+    buffers were refilled (with equal bytes) without waiting; an application would need \
+    acknowledgements from its peer, and may be slower";
 
 /// What makes a released slot safe to fill with other bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,11 +51,13 @@ struct Queue {
     pieces: VecDeque<Piece>,
     oldest: PieceId,
     sent_pieces: usize,
+    /// How many of the newest pieces are not ready.
+    downloading: usize,
     /// How much the kernel has of the first piece that is not sent.
     partial_bytes: usize,
     /// The window, or zero for a lane that does not send.
     capacity: usize,
-    /// Where the lane's own slots start, and which comes next, under `Plan::inspect`.
+    /// Where the lane's own slots start, and which comes next, where slots are exclusive.
     slots_offset: usize,
     next_slot: usize,
 }
@@ -70,6 +78,8 @@ impl Queue {
 }
 
 pub(crate) struct Outbox {
+    /// Present with GPU memory. It comes first, to be dropped before the memory that it pins.
+    staging: Option<Staging<Lane>>,
     /// Absent when no lane sends.
     buffer: Option<HostBuffer>,
     queues: Vec<Queue>,
@@ -79,13 +89,17 @@ pub(crate) struct Outbox {
     /// Where the next piece of the immutable payload starts.
     cursor: usize,
     refill: Refill,
+    /// Only pieces whose bytes differ are worth fresh pages.
+    drops_pages: bool,
     syscalls: u64,
 }
 
 impl Outbox {
     pub fn new(plan: &Plan, refill: Refill) -> Result<Self> {
         let window = plan.window as usize;
-        let slot_bytes = plan.inspect.then(|| match refill {
+        let on_gpu = plan.memory == Memory::Gpu;
+        let drops_pages = plan.inspect && refill == Refill::FreshPages;
+        let slot_bytes = (plan.inspect || on_gpu).then(|| match refill {
             Refill::InPlace => padded(plan.piece_bytes),
             Refill::FreshPages => plan.piece_bytes.next_multiple_of(SMALL_PAGE_BYTES),
         });
@@ -97,12 +111,31 @@ impl Outbox {
             queue.slots_offset = slots_bytes;
             slots_bytes += window * slot_bytes.unwrap_or(0);
         }
-        let bytes =
-            if plan.inspect { slots_bytes } else { plan.working_set_bytes.max(plan.piece_bytes) };
+        let piece_bytes = plan.piece_bytes;
+        let bytes = slot_bytes.map_or(plan.working_set_bytes.max(piece_bytes), |_| slots_bytes);
         let sends = plan.peers.iter().any(|peer| peer.sends);
         let buffer = sends.then(|| HostBuffer::new(bytes, plan.pages)).transpose()?;
-        let piece_bytes = plan.piece_bytes;
-        Ok(Self { buffer, queues, piece_bytes, slot_bytes, cursor: 0, refill, syscalls: 0 })
+        let mut staging = None;
+        if let Some(buffer) = buffer.as_ref().filter(|_| on_gpu) {
+            let slots = queues.iter().map(|queue| queue.capacity).sum();
+            let staging = staging.insert(Staging::new(plan, slots, piece_bytes)?);
+            if !drops_pages {
+                // SAFETY: the buffer keeps its pages, and the staging is dropped first.
+                unsafe { staging.pin(buffer)? };
+            }
+        }
+        let (cursor, syscalls) = (0, 0);
+        Ok(Self {
+            staging,
+            buffer,
+            queues,
+            piece_bytes,
+            slot_bytes,
+            cursor,
+            refill,
+            drops_pages,
+            syscalls,
+        })
     }
 
     /// Queues pieces as `Transport::send` does.
@@ -129,11 +162,17 @@ impl Outbox {
             let offset = if let Some(slot_bytes) = self.slot_bytes {
                 let offset = queue.slots_offset + queue.next_slot * slot_bytes;
                 queue.next_slot = (queue.next_slot + 1) % queue.capacity;
-                if self.refill == Refill::FreshPages {
+                if self.drops_pages {
                     self.syscalls += 1;
                     buffer.drop_pages(offset, len)?;
                 }
-                if let Some(fill) = &mut fill {
+                if let Some(staging) = &mut self.staging {
+                    let fill = fill.as_mut().map(|fill| fill as Fill<'_>);
+                    // SAFETY: the slot was released, and its piece is not ready before the ticket
+                    // is back.
+                    unsafe { staging.download(buffer.as_ptr().add(offset), len, fill, lane)? };
+                    queue.downloading += 1;
+                } else if let Some(fill) = &mut fill {
                     fill(buffer.slice_mut(offset, len));
                 }
                 offset
@@ -159,7 +198,8 @@ impl Outbox {
     pub fn ready(&self, lane: Lane, nth: usize) -> Option<Unsent> {
         let queue = &self.queues[lane];
         let index = queue.sent_pieces + nth;
-        let piece = queue.pieces.get(index)?;
+        let piece =
+            queue.pieces.get(index).filter(|_| index + queue.downloading < queue.pieces.len())?;
         let skipped = if nth == 0 { queue.partial_bytes } else { 0 };
         Some(Unsent {
             id: queue.oldest.wrapping_add(index as u32),
@@ -195,13 +235,19 @@ impl Outbox {
     /// Moves queued pieces towards being ready, and returns whether any became so.
     #[inline]
     pub fn poll(&mut self) -> Result<bool> {
-        Ok(false)
+        let Some(staging) = &mut self.staging else { return Ok(false) };
+        let mut advanced = false;
+        while let Some(lane) = staging.next_finished()? {
+            self.queues[lane].downloading -= 1;
+            advanced = true;
+        }
+        Ok(advanced)
     }
 
     /// Whether `poll` has work under way, so that the engine must not sleep.
     #[inline]
     pub fn copies_pending(&self) -> bool {
-        false
+        self.staging.as_ref().is_some_and(Staging::is_busy)
     }
 
     /// The memory that every piece lies in, for registering with the kernel.
@@ -210,20 +256,36 @@ impl Outbox {
     }
 
     pub fn counters(&self) -> Counters {
-        Counters { syscalls: Some(self.syscalls), ..Counters::default() }
+        let staged = self.staging.as_ref().map(Staging::counters).unwrap_or_default();
+        Counters { syscalls: Some(self.syscalls), ..staged }
     }
 
     pub fn describe(&self, facts: &mut Facts) {
         let Some((_, bytes)) = self.region() else { return };
         facts.buffer_bytes += bytes as u64;
-        if self.slot_bytes.is_some() && self.refill == Refill::FreshPages {
+        if self.drops_pages {
             facts.settings.insert("refill".into(), "fresh-pages".into());
+        }
+        if let Some(staging) = &self.staging {
+            facts.stages_sends = true;
+            staging.describe(facts);
+            if self.refill == Refill::FreshPages && !self.drops_pages {
+                facts.warnings.push(UNGUARDED_REFILL.into());
+            }
         }
     }
 
-    /// Gives up the memory without freeing it, because the kernel may still read it.
+    /// Gives up the memory without freeing it, because the kernel or the GPU may still use it.
     pub fn leak(&mut self) {
-        std::mem::forget(self.buffer.take());
+        std::mem::forget((self.staging.take(), self.buffer.take()));
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        if !self.staging.as_mut().is_none_or(Staging::settle) {
+            self.leak();
+        }
     }
 }
 

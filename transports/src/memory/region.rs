@@ -63,6 +63,13 @@ impl Region {
         }
     }
 
+    /// Makes room for views longer than a piece, so that they allocate nothing.
+    pub(super) fn reserve_view(&mut self, len: usize) {
+        if let Backing::Gpu { scratch, .. } = &mut self.0 {
+            at_least(scratch, len);
+        }
+    }
+
     /// Lets `fill` write a range that no device is using. The bytes are in place on return.
     pub fn fill(&mut self, offset: usize, len: usize, fill: Fill<'_>) -> Result<()> {
         match &mut self.0 {

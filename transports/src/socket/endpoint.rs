@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::{handshake, options};
 use crate::memory::{Deliver, Inbox, Outbox, Refill};
-use crate::{Address, Counters, Error, Facts, Lane, Memory, Plan, Result, sys};
+use crate::{Address, Counters, Error, Facts, Lane, Memory, Plan, Result, Touch, sys};
 
 /// A process starts with room for this many descriptors.
 const INITIAL_DESCRIPTORS: usize = 64;
@@ -34,6 +34,10 @@ pub(crate) fn check_plan(plan: &Plan) -> Result<()> {
     if plan.piece_bytes == 0 || plan.window == 0 {
         return Err(Error::unsupported("the piece size and the window must be above zero"));
     }
+    if plan.memory == Memory::Gpu && plan.touch == Touch::First {
+        return Err(Error::unsupported("staging buffers for GPU memory are pinned in advance")
+            .with_fix("use --touch prefault"));
+    }
     Ok(())
 }
 
@@ -52,9 +56,6 @@ pub(crate) fn lost(lane: Lane, errno: Option<Errno>) -> Error {
 impl Endpoint {
     /// Listens and allocates. A peer that this side dials gets an empty address.
     pub fn open(plan: &Plan, refill: Refill, min_buffers: usize) -> Result<(Self, Vec<Address>)> {
-        if plan.memory == Memory::Gpu {
-            return Err(Error::unavailable("the socket transports cannot stage GPU memory"));
-        }
         let mut listeners = Vec::new();
         let mut addresses = vec![Address::new(); plan.peers.len()];
         for (index, _) in plan.peers.iter().enumerate().filter(|(_, peer)| !peer.dials) {

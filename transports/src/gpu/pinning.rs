@@ -1,0 +1,33 @@
+//! Host memory that the GPU copies to and from without the CPU.
+
+use std::ffi::c_void;
+
+use cudarc::driver::sys;
+
+use super::Gpu;
+use super::device::check;
+use crate::Result;
+
+/// Keeps a range of our own memory pinned. It stays ordinary cached memory, never write-combined,
+/// so the kernel reads it at full speed and can lend its pages to a socket.
+#[derive(Debug)]
+pub(crate) struct Pinning(*mut c_void);
+
+impl Pinning {
+    /// # Safety
+    /// The range keeps its pages for as long as this lives.
+    pub(crate) unsafe fn new(_gpu: Gpu, start: *mut u8, len: usize) -> Result<Self> {
+        // SAFETY: the GPU is current, and the caller vouches for the range.
+        let status = unsafe { sys::cuMemHostRegister_v2(start.cast(), len, 0) };
+        check(status, format_args!("pin {len} bytes of staging memory"))
+            .map_err(|error| error.with_fix("lower --window, --chunk or --sockets"))?;
+        Ok(Self(start.cast()))
+    }
+}
+
+impl Drop for Pinning {
+    fn drop(&mut self) {
+        // SAFETY: this is the range registered in `new`.
+        let _ = unsafe { sys::cuMemHostUnregister(self.0) };
+    }
+}
