@@ -1,4 +1,5 @@
 //! Helpers that the test binaries share.
 
 pub mod conformance;
+pub mod plugin;
 pub mod verbs;

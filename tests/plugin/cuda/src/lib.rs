@@ -1,0 +1,130 @@
+//! A stand-in for `libcuda.so` with the calls that wirecost and its test plugin make.
+//!
+//! It is as unhelpful as a GPU may be: the CPU cannot follow its addresses, every range is checked,
+//! and queued work happens only after its event has been polled a few times. It does not run PTX:
+//! a launch does what the unpack kernel is meant to do.
+//!
+//! It offers two GPUs, in reverse PCI order, or none if `CUDA_VISIBLE_DEVICES` is empty.
+
+#![allow(non_snake_case, clippy::missing_safety_doc, reason = "these are CUDA's functions")]
+
+mod machine;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+
+use machine::{Kind, Outcome, Status, Work, machine};
+
+const PCI_ADDRESSES: [&CStr; 2] = [c"0000:0A:00.0", c"0000:04:00.0"];
+
+thread_local! {
+    /// A context is its device's number plus one.
+    static CONTEXT: Cell<usize> = const { Cell::new(0) };
+}
+
+fn device() -> Outcome<usize> {
+    CONTEXT.get().checked_sub(1).ok_or(Status::InvalidContext)
+}
+
+/// Exports functions whose bodies give an `Outcome`.
+macro_rules! driver {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe, clippy::redundant_closure_call)]
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+            // SAFETY: callers keep to the contract that CUDA documents for the function.
+            let outcome: Outcome = (|| unsafe { $body; Ok(()) })();
+            outcome.map_or_else(|status| status as u32, |()| 0)
+        }
+    )*};
+}
+
+unsafe fn write_text(out: *mut c_char, text: &CStr) {
+    // SAFETY: every caller's buffer is longer than our texts.
+    unsafe { out.copy_from(text.as_ptr(), text.count_bytes() + 1) }
+}
+
+driver! {
+    fn cuInit(_flags: u32) {
+        if std::env::var("CUDA_VISIBLE_DEVICES").as_deref() == Ok("") {
+            return Err(Status::NoDevice);
+        }
+    }
+    fn cuGetErrorName(status: u32, out: *mut *const c_char) { *out = Status::name(status).as_ptr() }
+    fn cuDriverGetVersion(out: *mut i32) { *out = 12_000 }
+    fn cuDeviceGetCount(out: *mut i32) { *out = PCI_ADDRESSES.len() as i32 }
+    fn cuDeviceGet(out: *mut i32, ordinal: i32) { *out = ordinal }
+    fn cuDeviceGetName(out: *mut c_char, _len: i32, _device: i32) {
+        write_text(out, c"wirecost-test-gpu")
+    }
+    fn cuDeviceGetPCIBusId(out: *mut c_char, _len: i32, device: i32) {
+        write_text(out, PCI_ADDRESSES[device as usize])
+    }
+    fn cuDevicePrimaryCtxRetain(out: *mut usize, device: i32) { *out = device as usize + 1 }
+    fn cuCtxSetCurrent(context: usize) { CONTEXT.set(context) }
+    fn cuCtxGetDevice(out: *mut i32) { *out = device()? as i32 }
+
+    fn cuMemAlloc_v2(out: *mut u64, len: usize) { *out = machine().allocate(len, Kind::Gpu(device()?)) }
+    fn cuMemFree_v2(address: u64) { machine().free(address)? }
+    fn cuMemGetAddressRange_v2(start: *mut u64, len: *mut usize, address: u64) {
+        (*start, *len) = machine().range_around(address)?
+    }
+    fn cuMemGetHandleForAddressRange(_out: *mut i32, _address: u64, _len: usize, _kind: u32, _flags: u64) {
+        Err(Status::NotSupported)?
+    }
+    fn cuMemHostAlloc(out: *mut u64, len: usize, _flags: u32) {
+        *out = machine::host_address(machine().allocate(len, Kind::Pinned))
+    }
+    fn cuMemFreeHost(address: u64) { machine().free(machine::gpu_address(address))? }
+    fn cuMemHostRegister_v2(address: u64, len: usize, _flags: u32) { machine().register(address, len) }
+    fn cuMemHostUnregister(address: u64) { machine().free(machine::gpu_address(address))? }
+    fn cuMemHostGetDevicePointer_v2(out: *mut u64, address: u64, _flags: u32) {
+        *out = machine::gpu_address(address)
+    }
+    fn cuPointerGetAttribute(out: *mut u64, _host_pointer: u32, address: u64) {
+        *out = machine().pinned(address)?
+    }
+
+    fn cuMemcpyHtoD_v2(to: u64, from: u64, len: usize) {
+        machine().run(device()?, Work::Upload { to, from, len })?
+    }
+    fn cuMemcpyDtoH_v2(to: u64, from: u64, len: usize) {
+        machine().run(device()?, Work::Download { to, from, len })?
+    }
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: u64, len: usize, stream: usize) {
+        machine().queue(stream, Work::Upload { to, from, len })?
+    }
+    fn cuMemcpyDtoHAsync_v2(to: u64, from: u64, len: usize, stream: usize) {
+        machine().queue(stream, Work::Download { to, from, len })?
+    }
+    fn cuMemsetD8Async(to: u64, value: u8, len: usize, stream: usize) {
+        machine().queue(stream, Work::Set { to, value, len })?
+    }
+
+    fn cuStreamCreate(out: *mut usize, _flags: u32) { *out = machine().new_stream(device()?) }
+    fn cuStreamSynchronize(stream: usize) { machine().finish(stream, u64::MAX)? }
+    fn cuStreamDestroy_v2(stream: usize) { machine().finish(stream, u64::MAX)? }
+    fn cuEventCreate(out: *mut usize, _flags: u32) { *out = machine().new_event() }
+    fn cuEventRecord(event: usize, stream: usize) { machine().record(event, stream) }
+    fn cuEventQuery(event: usize) { machine().query(event)? }
+    fn cuEventDestroy_v2(_event: usize) {}
+
+    fn cuModuleLoadData(out: *mut usize, image: *const c_char) {
+        if !CStr::from_ptr(image).to_string_lossy().contains(".entry unpack(") {
+            return Err(Status::InvalidValue);
+        }
+        *out = 1
+    }
+    fn cuModuleGetFunction(out: *mut usize, _module: usize, _name: *const c_char) { *out = 1 }
+    fn cuLaunchKernel(
+        _function: usize, blocks: u32, _y: u32, _z: u32, _threads: u32, _thread_y: u32,
+        _thread_z: u32, _shared_bytes: u32, stream: usize, arguments: *const [*const u64; 3],
+        _extra: usize
+    ) {
+        if blocks == 0 {
+            return Err(Status::InvalidValue);
+        }
+        let [list, pool, buffer] = (*arguments).map(|argument| *argument);
+        machine().queue(stream, Work::Unpack { list, fragments: blocks as usize, pool, buffer })?
+    }
+}

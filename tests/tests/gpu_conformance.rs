@@ -1,0 +1,42 @@
+//! The conformance suite over GPU memory and over the test plugin.
+
+use wirecost_tests::conformance::{CountingAllocator, Subject};
+use wirecost_tests::{conformance_tests, plugin};
+use wirecost_transports::Memory;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+fn staged(backend: &str) -> Result<Subject, String> {
+    Ok(Subject {
+        memory: Memory::Gpu,
+        environment: plugin::gpu_environment(),
+        required: true,
+        scale: 0.5,
+        max_sockets: 64,
+        ..Subject::new(backend)
+    })
+}
+
+/// Staging is shared, so the other socket transports take only the cases that turn on how each
+/// holds its buffers. A kernel may lack them.
+macro_rules! staged_tests {
+    ($($module:ident = $backend:literal),+) => {$(
+        conformance_tests!(
+            $module,
+            staged($backend).map(|subject| Subject { required: false, ..subject }),
+            [odd_sizes, ping_pong, buffers_are_not_reused_early, byte_totals, drop_without_quiesce]
+        );
+    )+};
+}
+
+conformance_tests!(staged_tcp, staged("tcp"));
+staged_tests!(
+    staged_tcp_zc = "tcp-zc",
+    staged_tcp_splice = "tcp-splice",
+    staged_uring = "uring",
+    staged_uring_zc = "uring-zc"
+);
+
+conformance_tests!(plugin_host, Ok(plugin::subject(plugin::path(), Memory::Host)));
+conformance_tests!(plugin_gpu, Ok(plugin::subject(plugin::path(), Memory::Gpu)));
