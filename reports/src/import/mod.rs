@@ -21,7 +21,11 @@ const MAX_QUOTED_CHARS: usize = 300;
 
 /// The rows of every run in `text`. A job's log may hold several tools, so each reader sees it all.
 pub(crate) fn import(text: &str) -> Result<Vec<Row>, String> {
-    let text = without_colours(text);
+    let mut text = without_colours(text);
+    // Output copied from a web page or a chat keeps its columns with no-break spaces.
+    if text.contains('\u{a0}') {
+        text = text.replace('\u{a0}', " ").into();
+    }
     let mut rows = Rows::default();
     for read in [iperf3::read, perftest::read, nccl::read, neper::read] {
         read(&text, &mut rows);

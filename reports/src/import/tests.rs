@@ -83,6 +83,14 @@ fn iperf3_events_equal_the_whole_document() {
 }
 
 #[test]
+fn iperf3_may_print_a_bare_nan() {
+    let text = fixture("iperf3-reverse.json");
+    let odd = text.replace("\"omitted\":", "\"lost_percent\":\t-nan, \"rtt\":inf, \"omitted\":");
+    assert_ne!(odd, text);
+    assert_eq!(only(&odd), only(&text));
+}
+
+#[test]
 fn an_interrupted_iperf3_fails_and_spares_its_neighbours() {
     assert_failed(&only(&fixture("iperf3-interrupted-server.json")), "client has terminated");
     for (good, bad) in [
@@ -192,7 +200,8 @@ fn line_ends_colours_and_fences_change_nothing() {
     for (name, text) in all_fixtures() {
         let coloured = text.replace('\n', "\x1b[0m\n\x1b[1;32m");
         let fenced = format!("Results {{of}} Monday:\n```\n{text}```\n");
-        for saved in [text.replace('\n', "\r\n"), coloured, fenced, text.trim_end().to_owned()] {
+        let (windows, pasted) = (text.replace('\n', "\r\n"), text.replace(' ', "\u{a0}"));
+        for saved in [windows, pasted, coloured, fenced, text.trim_end().to_owned()] {
             assert_eq!(import(&saved), import(&text), "{name}");
         }
     }

@@ -1,16 +1,19 @@
 //! `iperf3 --json` and `--json-stream`, whole or cut off, among other text.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::{CpuPercent, SERVER_STOPPED, Test, Total, address};
-use crate::import::{CUT_OFF, Rows};
+use crate::import::Rows;
+
+const UNCLOSED: &str = "the JSON is cut off or damaged, so the run may not have finished";
 
 pub(super) fn read(text: &str, rows: &mut Rows) {
     let mut streamed = Document::default();
-    for_each_object(text, |mut object| match object.event.as_str() {
+    for_each_object(&with_nulls(text), |mut object| match object.event.as_str() {
         None => object.finish(rows),
         Some("start") => {
             let next = Document { start: object.data.into_value(), ..Document::default() };
@@ -29,6 +32,20 @@ pub(super) fn read(text: &str, rows: &mut Rows) {
         Some(_) => {}
     });
     streamed.finish(rows);
+}
+
+/// Some releases print the result of dividing by zero as a bare `-nan` or `inf`.
+fn with_nulls(text: &str) -> Cow<'_, str> {
+    let (mut mended, mut copied) = (String::new(), 0);
+    for (at, key_end) in text.match_indices("\":") {
+        let value = text[at + key_end.len()..].trim_start_matches([' ', '\t']);
+        let rest = value.trim_start_matches(|c: char| c == '-' || c.is_ascii_alphabetic());
+        if value[..value.len() - rest.len()].parse::<f64>().is_ok() {
+            mended.extend([&text[copied..text.len() - value.len()], "null"]);
+            copied = text.len() - rest.len();
+        }
+    }
+    if copied == 0 { text.into() } else { (mended + &text[copied..]).into() }
 }
 
 /// Calls `take` with each outermost object, or with as much of it as could be read.
@@ -184,7 +201,7 @@ impl Document {
             retransmits: end.all("sum_sent").map(|sum| figure(&sum["retransmits"])).sum(),
             tx_congestion: end.text("sender_tcp_congestion"),
             rx_congestion: end.text("receiver_tcp_congestion"),
-            error: error.or((!self.is_closed).then_some(CUT_OFF)).map(str::to_owned),
+            error: error.or((!self.is_closed).then_some(UNCLOSED)).map(str::to_owned),
             ..Test::default()
         };
         if test.received.is_empty() {

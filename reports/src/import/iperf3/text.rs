@@ -194,7 +194,7 @@ impl<'a> Summary<'a> {
             bit_s: number(rate)? * bits_in(rate_unit.strip_suffix("/sec")?)?,
         };
         (total.seconds >= 0.0).then(|| Self {
-            stream: stream.trim_matches([' ', '\u{a0}', ']']),
+            stream: stream.trim_matches([' ', ']']),
             role,
             is_receiver,
             has_jitter: rest.contains(&"ms"),
