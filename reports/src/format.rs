@@ -29,7 +29,13 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 }
 
 fn decimals_for(value: f64) -> usize {
-    if value == 0.0 { 0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) as usize }
+    // 9.996 is printed as 10.0, so it has the decimals of 10.
+    const ROUNDS_UP: f64 = 1.0005;
+    if value == 0.0 {
+        0
+    } else {
+        (2.0 - (value.abs() * ROUNDS_UP).log10().floor()).clamp(0.0, 9.0) as usize
+    }
 }
 
 /// At least three significant digits.

@@ -48,7 +48,9 @@ pub(crate) fn document(runs: &[Run]) -> Document {
             }
         }
     }
-    Document { subject: subject(&sweep), verdict: Verdict::new(&evidence), sections }
+    let sizes: BTreeSet<_> = sweep.cells.iter().map(|cell| cell.point.size_bytes).collect();
+    let lead = (sizes.len() == 1).then_some(sections::LADDER_PLOT);
+    Document { subject: subject(&sweep), verdict: Verdict::new(&evidence), sections, lead }
 }
 
 fn subject(sweep: &Sweep) -> String {

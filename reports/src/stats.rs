@@ -4,6 +4,10 @@ use std::sync::OnceLock;
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+/// Repeats share their run's luck (neighbours, clock rate), so they cannot show how runs differ. A
+/// run as a whole is taken to drift by this share of one trial's variance.
+pub(crate) const DRIFT_SHARE: f64 = 0.5;
+
 /// The t that a two-sided interval at `confidence` (such as 0.95) spans.
 pub(crate) fn t_critical(freedom: f64, confidence: f64) -> f64 {
     // Past this the quantile barely moves, and the smaller value errs on the wide side.

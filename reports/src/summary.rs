@@ -24,7 +24,7 @@ pub fn summary_table(runs: &[Run]) -> String {
             answer
                 .findings
                 .iter()
-                .map(|it| format!("  {}: {}. {}", it.sizes, it.outcome, it.evidence)),
+                .map(|it| format!("  {}: {}. {}", it.sizes, it.outcome, it.evidence())),
         );
     }
     if !verdict.sentences.is_empty() {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Measure;
-use crate::format::{counted, format_size};
+use crate::format::{counted, format_size, percent};
 use crate::stats::Estimate;
 use crate::{End, Metric, Point, Row, RunInfo};
 
@@ -11,11 +11,22 @@ use crate::{End, Metric, Point, Row, RunInfo};
 pub(crate) const NOISY_HALF_WIDTH: f64 = 0.10;
 /// From this `zc_copied_share` up, a zero-copy mode counts as having copied everything.
 const ALL_COPIED: f64 = 0.99;
+/// Below this share, copies are too rare to name.
+const SOME_COPIED: f64 = 0.05;
 
 const WORKLOADS: [&str; 4] = ["stream", "pingpong", "bidir", "loaded"];
 
 pub(super) fn is_local(path: &str) -> bool {
     matches!(path, "loopback" | "same-host")
+}
+
+/// Other tools check their data outside the time that they report.
+pub(super) fn is_slowed_by_checks(row: &Row) -> bool {
+    row.verified == Some(true) && tool_of(row).is_none()
+}
+
+fn tool_of(row: &Row) -> Option<&str> {
+    Some(&*row.point.source).filter(|source| !matches!(*source, "" | "wirecost"))
 }
 
 /// What a figure is credited to: a transport, as one run had it.
@@ -32,13 +43,21 @@ pub(crate) struct Contender<'a> {
     pub engine: &'a str,
     pub emulated: bool,
     pub path: &'a str,
-    shows_path: bool,
+    pub verified: bool,
+    mixed: Mixed,
+}
+
+/// The conditions that differ within a report, and so belong in names rather than in headings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Mixed {
+    pub paths: bool,
+    pub verification: bool,
 }
 
 impl<'a> Contender<'a> {
-    pub(super) fn new(run: usize, label: &'a str, row: &'a Row, shows_path: bool) -> Self {
+    pub(super) fn new(run: usize, label: &'a str, row: &'a Row, mixed: Mixed) -> Self {
         Self {
-            tool: Some(&*row.point.source).filter(|source| !matches!(*source, "" | "wirecost")),
+            tool: tool_of(row),
             run,
             label,
             is_challenger: &*row.point.transport != "tcp",
@@ -46,12 +65,17 @@ impl<'a> Contender<'a> {
             engine: &row.conditions.engine,
             emulated: row.conditions.emulated == Some(true),
             path: &row.conditions.path,
-            shows_path,
+            verified: is_slowed_by_checks(row),
+            mixed,
         }
     }
 
     pub fn is_kernel_tcp(&self) -> bool {
         !self.is_challenger
+    }
+
+    pub fn shares_run(&self, other: &Contender) -> bool {
+        (self.run, self.label) == (other.run, other.label)
     }
 
     /// Whether both ends ran under one kernel.
@@ -64,12 +88,13 @@ impl<'a> Contender<'a> {
         if self.shares_host() { &[None] } else { &[Some(End::Tx), Some(End::Rx)] }
     }
 
-    fn name(&self, all_copied: bool) -> String {
+    fn name(&self, remark: &str) -> String {
         let tool = self.tool.map(|tool| format!("from {tool}")).unwrap_or_default();
         let mut notes = vec![self.engine, &tool];
         notes.extend(self.emulated.then_some("emulated in software"));
-        notes.extend(self.shows_path.then_some(self.path));
-        notes.extend(all_copied.then_some("all sends copied"));
+        notes.extend(self.mixed.paths.then_some(self.path));
+        notes.extend((self.mixed.verification && self.verified).then_some("verified"));
+        notes.push(remark);
         notes.retain(|note| !note.is_empty());
         let mut name = match self.transport {
             "" => "unknown transport".to_owned(),
@@ -87,16 +112,28 @@ impl<'a> Contender<'a> {
 
 impl fmt::Display for Contender<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.name(false))
+        out.write_str(&self.name(""))
     }
 }
 
-/// The name of one contender's cells. It says so when they copied every zero-copy send.
+/// The name of one contender's cells. It says so when they copied what they were asked not to.
 pub(crate) fn name_of<'s, 'a: 's>(cells: impl IntoIterator<Item = &'s Cell<'a>>) -> String {
     let cells: Vec<_> = cells.into_iter().collect();
-    let mut flagged = cells.iter().filter(|cell| cell.copied_share().is_some()).peekable();
-    let all_copied = flagged.peek().is_some() && flagged.all(|cell| cell.copied_all());
-    cells.first().map(|cell| cell.who.name(all_copied)).unwrap_or_default()
+    let range = |metric| {
+        let shares = || cells.iter().filter_map(move |cell| Some(cell.metric(metric)?.mean));
+        shares().reduce(f64::min).zip(shares().reduce(f64::max))
+    };
+    let sent = range(Metric::ZcCopiedShare).and_then(|shares| match shares {
+        (ALL_COPIED.., _) => Some("all sends copied".to_owned()),
+        (_, SOME_COPIED..) => Some("some sends copied".to_owned()),
+        _ => None,
+    });
+    let received = range(Metric::RxMappedShare).map(|(least, most)| {
+        let (least, most) = (percent(least), percent(most));
+        if least == most { format!("{most} mapped") } else { format!("{least}–{most} mapped") }
+    });
+    let remark = sent.into_iter().chain(received).collect::<Vec<_>>().join(", ");
+    cells.first().map(|cell| cell.who.name(&remark)).unwrap_or_default()
 }
 
 /// The work that was asked for, apart from transport, size and shape. An axis that an imported
@@ -109,7 +146,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(super) fn of(point: &Point) -> Self {
+    pub fn of(point: &Point) -> Self {
         let mut settings = Point { channels: None, sockets: None, ..point.clone() }.settings();
         if &*point.rx == "discard" {
             settings.push("bytes not delivered".to_owned());
@@ -184,7 +221,16 @@ impl<'a> Cell<'a> {
     }
 
     pub fn name(&self) -> String {
-        self.who.name(self.copied_all())
+        name_of([self])
+    }
+
+    /// For the copy ladder, where the receive mode tells cells apart.
+    pub fn name_with_rx(&self) -> String {
+        match &*self.point.rx {
+            "" | "copy" => self.name(),
+            "discard" => format!("{} with rx discard (not delivered)", self.name()),
+            other => format!("{} with rx {other}", self.name()),
+        }
     }
 
     /// The setup and the shape, in words.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::{Cell, Measure, Sweep, group_by, prominence};
-use crate::stats::{Moments, Ratio, combined_error, quantile, t_critical};
+use crate::stats::{DRIFT_SHARE, Moments, Ratio, combined_error, quantile, t_critical};
 
 /// The chance that a sweep of equal transports names any winner at all.
 const FAMILY_ERROR: f64 = 0.05;
@@ -22,9 +22,15 @@ pub(crate) struct Reading<'s> {
     noise: Option<(f64, f64)>,
 }
 
-/// The readings of one contender's cells. Three repeats say little about noise, so each point is
+impl Reading<'_> {
+    fn trial_variance(&self) -> Option<f64> {
+        Some(self.noise?.0 * self.cell.rows.len() as f64)
+    }
+}
+
+/// The readings of kindred cells. Three repeats say little about noise, so each point is
 /// given the mean variance of them all, or its own where that is larger.
-fn readings<'s>(cells: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
+pub(crate) fn readings<'s>(cells: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
     let logs = |cell: &Cell| Moments::of_logs(&cell.values(|row| measure.of(row)));
     let moments: Vec<_> = cells.iter().filter_map(|&cell| Some((cell, logs(cell)?))).collect();
     let freedom: f64 = moments.iter().map(|(_, it)| (it.n - 1) as f64).sum();
@@ -41,8 +47,10 @@ fn readings<'s>(cells: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
 
 /// Some sizes are noisy for everyone, so no reading counts as steadier than its size's median one.
 fn share_noise(field: &mut [Reading]) {
-    let per_trial = |it: &Reading| Some(it.noise?.0 * it.cell.rows.len() as f64);
-    let Some(typical) = quantile(field.iter().filter_map(per_trial).collect(), 0.5) else { return };
+    let Some(typical) = quantile(field.iter().filter_map(Reading::trial_variance).collect(), 0.5)
+    else {
+        return;
+    };
     for Reading { cell, noise, .. } in field {
         if let Some((variance, _)) = noise {
             *variance = variance.max(typical / cell.rows.len() as f64);
@@ -122,8 +130,8 @@ pub(crate) struct Judge {
 impl Judge {
     /// Bonferroni's correction over each pair of contenders on each range of consecutive sizes,
     /// and over each pair of shapes that two contenders could peak at. Choosing the range or the
-    /// shape after seeing the data then costs nothing more.
-    pub fn new(contests: &[Contest]) -> Self {
+    /// shape after seeing the data then costs nothing more. `others` counts any further claims.
+    pub fn new(contests: &[Contest], others: usize) -> Self {
         let pairs = |count: usize| count * count.saturating_sub(1) / 2;
         let ranges: usize =
             contests.iter().map(|it| pairs(it.field()) * pairs(it.sizes.len() + 1)).sum();
@@ -138,7 +146,7 @@ impl Judge {
                 .sum::<usize>()
         };
         let peaks: usize = at_one_size.into_values().map(across_shapes).sum();
-        Self { comparisons: ranges + peaks, critical: RefCell::default() }
+        Self { comparisons: ranges + peaks + others, critical: RefCell::default() }
     }
 
     /// `over` divided by `under`, as a geometric mean over their sizes, which must match.
@@ -162,11 +170,16 @@ pub(crate) fn mean_log(readings: &[Reading]) -> f64 {
 
 /// The standard error of the difference of two [`mean_log`]s, and its degrees of freedom.
 pub(crate) fn error_of_difference(a: &[Reading], b: &[Reading]) -> Option<(f64, f64)> {
+    let (ours, theirs) = (a.first()?.cell.who, b.first()?.cell.who);
+    // Drift moves all sizes of a run together, so more sizes do not average it away.
+    let drift_share = if ours.shares_run(&theirs) { 0.0 } else { DRIFT_SHARE };
     let side = |readings: &[Reading]| {
         let (sum, freedom) = readings.iter().try_fold((0.0, f64::MAX), |(sum, least), it| {
             it.noise.map(|(variance, freedom)| (sum + variance, least.min(freedom)))
         })?;
-        Some((sum / (readings.len() as f64).powi(2), freedom))
+        let count = readings.len() as f64;
+        let per_trial = readings.iter().filter_map(Reading::trial_variance).sum::<f64>() / count;
+        Some((sum / count.powi(2) + drift_share * per_trial, freedom))
     };
     Some(combined_error([side(a)?, side(b)?]))
 }

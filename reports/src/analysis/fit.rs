@@ -1,6 +1,6 @@
 //! CPU time as a cost per message plus a cost per byte.
 
-use super::Cell;
+use super::{Cell, Measure, Sweep, group_by};
 use crate::stats::{Estimate, t_95};
 use crate::{Cost, End};
 
@@ -18,7 +18,7 @@ pub(crate) struct Fit {
 
 impl Fit {
     /// Needs three sizes: two for the line and one to judge it.
-    pub fn of(cells: &[&Cell], end: Option<End>, cost: Cost) -> Option<Self> {
+    fn of(cells: &[&Cell], end: Option<End>, cost: Cost) -> Option<Self> {
         let point = |cell: &&Cell| {
             let size = cell.point.size_bytes? as f64;
             let seconds = cell.mean_of(|row| row.per_gb(end, cost))? / 1e9 * size;
@@ -58,6 +58,40 @@ impl Fit {
             n: self.sizes,
             half_width: Some(t_95(self.sizes - 2) * variance.max(0.0).sqrt()),
         }
+    }
+}
+
+/// The rates that cores are projected for.
+pub(crate) const PROJECTED_GBIT_S: [f64; 3] = [100.0, 200.0, 400.0];
+
+/// One contender's streams over several sizes, from which costs at other rates follow.
+pub(crate) struct Series<'s> {
+    pub cells: Vec<&'s Cell<'s>>,
+    pub cpu: Measure,
+}
+
+impl<'s> Series<'s> {
+    /// Those of one scenario. Spinning burns a core whatever it moves, so it has none.
+    pub fn among(cells: &[&'s Cell<'s>]) -> Vec<Self> {
+        let fitting = cells.iter().copied().filter(|cell| {
+            cell.is_conclusive() && &*cell.point.workload == "stream" && &*cell.point.wait != "spin"
+        });
+        let cpu = Measure::cpu_for(cells);
+        group_by(fitting, |cell| cell.who).into_values().map(|cells| Self { cells, cpu }).collect()
+    }
+
+    /// The cell whose size the projection is for.
+    pub fn sample(&self) -> &'s Cell<'s> {
+        Sweep::near_mebibyte(&self.cells)[0]
+    }
+
+    /// The fit for one end or both, and the cores at each of [`PROJECTED_GBIT_S`].
+    pub fn project(&self, end: Option<End>) -> Option<(Fit, [Estimate; 3])> {
+        let fit = Fit::of(&self.cells, end, self.cpu.cost())?;
+        let size = self.sample().point.size_bytes? as f64;
+        let bytes_s = PROJECTED_GBIT_S.map(|gbit_s| gbit_s * 1e9 / 8.0);
+        let cores = bytes_s.map(|bytes| fit.seconds_for(bytes / size, bytes));
+        Some((fit, cores))
     }
 }
 

@@ -3,6 +3,9 @@
 use super::Cell;
 use crate::{Cost, Metric, Row};
 
+/// A host cannot be less busy than our processes on it. Far below that, its idle baseline was wrong.
+const LEAST_HOST_SHARE: f64 = 0.8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Measure {
     Throughput,
@@ -15,15 +18,16 @@ pub(crate) enum Measure {
 }
 
 impl Measure {
-    /// Host CPU when all of `cells` that measured CPU have it, since process CPU misses interrupt
-    /// work and so flatters zero-copy.
+    /// Host CPU, since process CPU misses interrupt work and so flatters zero-copy. Process CPU
+    /// when one of `cells` lacks a credible host figure.
     pub fn cpu_for(cells: &[&Cell]) -> Self {
-        let has = |cell: &Cell, measure: Self| {
-            cell.rows.iter().all(|row| measure.of(row).is_some_and(|value| value > 0.0))
+        let is_credible = |cell: &Cell| {
+            let floor = cell.mean(Self::ProcessCpu).map(|process| LEAST_HOST_SHARE * process);
+            let positive = |row: &&Row| Self::HostCpu.of(row).is_some_and(|value| value > 0.0);
+            floor.is_none() || (cell.rows.iter().all(positive) && cell.mean(Self::HostCpu) >= floor)
         };
         let mut ours = cells.iter().filter(|cell| cell.who.tool.is_none()).peekable();
-        let host = ours.peek().is_some()
-            && ours.all(|cell| has(cell, Self::HostCpu) || !has(cell, Self::ProcessCpu));
+        let host = ours.peek().is_some() && ours.all(|cell| is_credible(cell));
         if host { Self::HostCpu } else { Self::ProcessCpu }
     }
 

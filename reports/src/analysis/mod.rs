@@ -4,6 +4,7 @@ pub(crate) mod all_pairs;
 mod cell;
 pub(crate) mod contest;
 pub(crate) mod fit;
+pub(crate) mod ladder;
 mod measure;
 pub(crate) mod mesh;
 pub(crate) mod ranking;
@@ -13,6 +14,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(crate) use cell::{Cell, Contender, NOISY_HALF_WIDTH, Setup, Shape, name_of};
 pub(crate) use measure::Measure;
+
+use cell::Mixed;
 
 use crate::{Point, Row, Run, Status};
 
@@ -33,10 +36,10 @@ pub(crate) struct Sweep<'a> {
     pub runs: &'a [Run],
     /// The points that have a good trial, the plainest setups first.
     pub cells: Vec<Cell<'a>>,
-    /// The path that every figure shares, when it is not a network. Mixed paths go into names.
-    local_path: Option<&'a str>,
+    /// Such as ` · loopback`: what is true of every figure. Mixed conditions go into names.
+    tags: String,
     labelled: bool,
-    mixed_paths: bool,
+    mixed: Mixed,
 }
 
 fn label_of<'a>(run: &'a Run, row: &'a Row) -> &'a str {
@@ -47,16 +50,16 @@ impl<'a> Sweep<'a> {
     pub fn new(runs: &'a [Run]) -> Self {
         let rows = || runs.iter().flat_map(|run| run.rows.iter().map(move |row| (run, row)));
         let labels: BTreeSet<_> = rows().map(|(run, row)| label_of(run, row)).collect();
-        let good = rows().filter(|(_, row)| row.status == Status::Ok);
-        let paths: BTreeSet<&str> = good.map(|(_, row)| &*row.conditions.path).collect();
-        let mixed_paths = paths.len() > 1;
-        let mut sweep = Self {
-            runs,
-            cells: Vec::new(),
-            local_path: paths.first().copied().filter(|path| !mixed_paths && cell::is_local(path)),
-            labelled: labels.len() > 1,
-            mixed_paths,
-        };
+        let good = || rows().map(|(_, row)| row).filter(|row| row.status == Status::Ok);
+        let paths: BTreeSet<&str> = good().map(|row| &*row.conditions.path).collect();
+        let checks: BTreeSet<_> = good().map(cell::is_slowed_by_checks).collect();
+        let mixed = Mixed { paths: paths.len() > 1, verification: checks.len() > 1 };
+        let tags = [
+            paths.first().copied().filter(|path| !mixed.paths && cell::is_local(path)),
+            (checks.first() == Some(&true)).then_some("verified"),
+        ];
+        let tags = tags.into_iter().flatten().flat_map(|tag| [" · ", tag]).collect();
+        let mut sweep = Self { runs, cells: Vec::new(), tags, labelled: labels.len() > 1, mixed };
         let mut places = HashMap::new();
         for (who, row) in
             sweep.trials().filter(|(_, row)| row.status == Status::Ok).collect::<Vec<_>>()
@@ -73,19 +76,26 @@ impl<'a> Sweep<'a> {
 
     /// Every row, whatever its status, with who ran it.
     pub fn trials(&self) -> impl Iterator<Item = (Contender<'a>, &'a Row)> + use<'a> {
-        let (labelled, mixed_paths) = (self.labelled, self.mixed_paths);
+        let (labelled, mixed) = (self.labelled, self.mixed);
         self.runs.iter().enumerate().flat_map(move |(index, run)| {
             run.rows.iter().map(move |row| {
                 let label = if labelled { label_of(run, row) } else { "" };
-                (Contender::new(index, label, row, mixed_paths), row)
+                (Contender::new(index, label, row, mixed), row)
             })
         })
     }
 
-    /// `text`, followed by `loopback` or `same-host` when that is true of every figure.
+    /// `text`, followed by `loopback`, `same-host` or `verified` when that is true of every figure.
     pub fn tagged(&self, text: impl Into<String>) -> String {
-        let text = text.into();
-        self.local_path.map_or_else(|| text.clone(), |path| format!("{text} · {path}"))
+        text.into() + &self.tags
+    }
+
+    /// The cells at the size nearest to 1 MiB.
+    pub fn near_mebibyte<'s>(cells: &[&'s Cell<'s>]) -> Vec<&'s Cell<'s>> {
+        let sizes = group_by(cells.iter().copied(), |cell| {
+            (cell.octaves_from_mebibyte(), cell.point.size_bytes)
+        });
+        sizes.into_values().next().unwrap_or_default()
     }
 
     /// The cells outside an all-pairs sweep.

@@ -12,8 +12,8 @@ pub(crate) struct Span<'s> {
     pub lanes: Vec<Vec<Reading<'s>>>,
     /// How many of the first lanes are not clearly behind, the leader included.
     pub level: usize,
-    /// The leader over the second lane.
-    pub margin: Option<Ratio>,
+    /// The leader over each later lane.
+    pub margins: Vec<Ratio>,
 }
 
 impl<'s> Span<'s> {
@@ -162,7 +162,7 @@ impl<'s> Race<'s, '_> {
             .chain(&behind)
             .map(|&lane| self.lanes[lane][sizes.clone()].to_vec())
             .collect();
-        let margin = lanes.get(1).map(|second| self.judge.ratio(&lanes[0], second));
-        Span { lanes, level: level.len(), margin }
+        let margins = lanes[1..].iter().map(|lane| self.judge.ratio(&lanes[0], lane)).collect();
+        Span { lanes, level: level.len(), margins }
     }
 }

@@ -5,7 +5,7 @@ use crate::format::one_line;
 use crate::plot::Plot;
 
 /// Keeps text from being read as markup, inside a line or at its start.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let characters: Vec<char> = one_line(text).trim().chars().collect();
     let is_word = |index: usize| characters.get(index).is_some_and(|c| c.is_alphanumeric());
     let digits = characters.iter().take_while(|c| c.is_ascii_digit()).count();
@@ -71,7 +71,7 @@ impl Document {
                     "- **{}: {}.** {}",
                     escape(&it.sizes),
                     escape(&it.outcome),
-                    escape(&it.evidence)
+                    escape(&it.evidence())
                 )
             });
             parts.push(findings.collect::<Vec<_>>().join("\n"));

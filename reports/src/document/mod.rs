@@ -1,6 +1,6 @@
 //! The report as data. The HTML and the Markdown are both rendered from it, so they cannot disagree.
 
-mod markdown;
+pub(crate) mod markdown;
 
 use askama::Template;
 
@@ -17,6 +17,8 @@ pub(crate) struct Document {
     pub subject: String,
     pub verdict: Verdict,
     pub sections: Vec<Section>,
+    /// The name of the plot to stand beside the verdict, when that is not the first.
+    pub lead: Option<&'static str>,
 }
 
 pub(crate) struct Section {
@@ -132,6 +134,6 @@ impl Document {
 
     /// The plot that stands beside the verdict.
     fn lead_plot(&self) -> Option<&Plot> {
-        self.plots().next()
+        self.plots().find(|plot| Some(&*plot.name) == self.lead).or(self.plots().next())
     }
 }

@@ -91,12 +91,13 @@ impl Lines {
         canvas.bottom = base + 36.0;
 
         // Series that share their x values step aside a little, so that each error bar shows.
+        // The others are scatter plots, whose marks have no order to join them in.
         let shared_x = matches!(self.x.1, Scale::Bytes | Scale::Names(_));
         let step = if shared_x { (12.0 / self.series.len() as f64).min(2.5) } else { 0.0 };
         for (index, Series { style, dots, .. }) in self.series.iter().enumerate() {
             let shift = (index as f64 - (self.series.len() - 1) as f64 / 2.0) * step;
             let at = |dot: &Dot| (x_of(dot.x) + shift, y_of(dot.y));
-            for pair in dots.windows(2) {
+            for pair in dots.windows(2).filter(|_| shared_x) {
                 canvas.stroke(at(&pair[0]), at(&pair[1]), *style);
             }
             for dot in dots {

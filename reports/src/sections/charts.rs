@@ -100,14 +100,6 @@ pub(super) fn speed_up(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
         .filter(|_| !has_one_size(cells))
 }
 
-/// The cells at the size nearest to 1 MiB.
-pub(super) fn near_mebibyte<'s>(cells: &[&'s Cell<'s>]) -> Vec<&'s Cell<'s>> {
-    let sizes = group_by(cells.iter().copied(), |cell| {
-        (cell.octaves_from_mebibyte(), cell.point.size_bytes)
-    });
-    sizes.into_values().next().unwrap_or_default()
-}
-
 /// The first `most` scenarios of streaming workloads.
 pub(super) fn bulk<'c, 's>(
     scenarios: &'c [Vec<&'s Cell<'s>>],
@@ -117,7 +109,7 @@ pub(super) fn bulk<'c, 's>(
 }
 
 /// The first `most` scenarios that pass `test`. A setup's further shapes at a single size are left
-/// to the heat maps.
+/// to the heat maps, and further lone points to the tables.
 pub(super) fn telling<'c, 's>(
     scenarios: &'c [Vec<&'s Cell<'s>>],
     most: usize,
@@ -130,5 +122,6 @@ pub(super) fn telling<'c, 's>(
             || !has_one_size(cells)
             || cells.iter().any(|cell| cell.who.tool.is_some())
     });
-    fresh.take(most).map(Vec::as_slice)
+    let comparing = fresh.enumerate().filter(|(index, cells)| *index == 0 || cells.len() > 1);
+    comparing.take(most).map(|(_, cells)| cells.as_slice())
 }

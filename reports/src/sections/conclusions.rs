@@ -6,11 +6,9 @@ use super::{MOST_ROWS, PointTable, with_interval};
 use crate::Cost;
 use crate::analysis::{Measure, group_by};
 use crate::document::{Section, Table};
-use crate::format::{counted, listed, number, percent};
+use crate::format::{counted, listed, percent};
 use crate::verdict::{Evidence, answer, crossovers, peaks, unequal_work};
 
-/// A host counts as busy from this many cores in use with no trial running.
-const BUSY_CORES: f64 = 0.25;
 /// Steal time is worth a warning from this share of the workers' CPU time.
 const STOLEN_SHARE: f64 = 0.05;
 
@@ -34,13 +32,8 @@ pub(super) fn section(evidence: &Evidence) -> Section {
     let findings = contested().flat_map(|contest| {
         let answer = answer(evidence, contest);
         let row = move |it: crate::verdict::Finding| {
-            vec![
-                answer.question.to_owned(),
-                answer.scope.clone(),
-                it.sizes,
-                it.outcome,
-                it.evidence,
-            ]
+            let evidence = it.evidence();
+            vec![answer.question.to_owned(), answer.scope.clone(), it.sizes, it.outcome, evidence]
         };
         answer.findings.into_iter().map(row)
     });
@@ -94,10 +87,6 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
              no cost is fitted to them.",
         ),
         (
-            any(&|cell| cell.rows[0].verified == Some(true)),
-            "Verified trials write and check every byte inside the timed window, so they are slower and cost more.",
-        ),
-        (
             any(&|cell| cell.rows.len() == 1),
             "Points with one trial have no interval, and win or lose no comparison.",
         ),
@@ -108,7 +97,7 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
     ];
     items
         .extend(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()));
-    items.extend(disturbances(evidence));
+    items.extend(stolen_time(evidence));
     let infos = sweep.runs.iter().filter_map(|run| run.info.as_ref());
     items.extend(infos.flat_map(|info| info.notes.iter().cloned()).take(MOST_ROWS));
     section.list(items);
@@ -137,33 +126,19 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
     section
 }
 
-/// Other work on the hosts.
-fn disturbances(evidence: &Evidence) -> Vec<String> {
+fn stolen_time(evidence: &Evidence) -> Option<String> {
     let sweep = evidence.sweep;
-    let hosts = sweep.runs.iter().filter_map(|run| run.info.as_ref()).flat_map(|info| &info.hosts);
-    let busy = hosts.filter_map(|host| {
-        let cores = host.idle_busy_cores.filter(|&cores| cores >= BUSY_CORES)?;
-        Some(format!("{} ({} cores)", host.name, number(cores)))
-    });
-    let busy = listed(busy, 5);
     let stolen = sweep.cells.iter().filter(|cell| {
         let share = cell
             .mean_of(|row| Some(row.total(None, Cost::StealS)? / row.total(None, Cost::ProcCpuS)?));
         share.is_some_and(|share| share > STOLEN_SHARE)
     });
-    let mut items = Vec::new();
-    if !busy.is_empty() {
-        items.push(format!(
-            "Other work was running on {busy}. It slows the trials and makes host CPU unreliable."
-        ));
-    }
-    match stolen.count() {
-        0 => {}
-        count => items.push(format!(
+    let count = stolen.count();
+    (count > 0).then(|| {
+        format!(
             "At {} the hypervisor stole more than {} of the CPU time that the workers used.",
             counted(count, "point"),
             percent(STOLEN_SHARE)
-        )),
-    }
-    items
+        )
+    })
 }

@@ -1,10 +1,11 @@
 //! Copies, measured three ways, and the memory axes.
 
 use super::cost::end_name;
-use super::{PointTable, change, charts, with_interval};
-use crate::analysis::{Cell, Measure, Sweep};
+use super::{LADDER_PLOT, PointTable, change, charts, with_interval};
+use crate::analysis::ladder::ladders;
+use crate::analysis::{Cell, Measure, Sweep, name_of};
 use crate::document::{Section, Table};
-use crate::format::{format_size, number, percent, times, trimmed};
+use crate::format::{format_size, number, percent, rough_size, times, trimmed};
 use crate::plot::{Bar, Bars, Heading, PARTS, Plot, Style};
 use crate::{Cost, End, Metric, Text};
 
@@ -34,8 +35,13 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
         |cell: &Cell| End::ALL.iter().any(|&end| mean(cell, end, Cost::CopyCpuShare).is_some());
     let profiles =
         charts::telling(scenarios, 3, is_sampled).filter_map(|cells| profile(sweep, cells));
+    let ladder = ladders.first().and_then(|rungs| ladder_plot(sweep, rungs));
+    let memory = memory_variations(sweep);
     section.plots(
-        ladders.first().and_then(|rungs| ladder_plot(sweep, rungs)).into_iter().chain(profiles),
+        ladder
+            .into_iter()
+            .chain(memory.iter().take(2).filter_map(|cells| memory_plot(sweep, cells)))
+            .chain(profiles),
     );
     section.table(ladder_table(sweep, &ladders));
     section.table(ledger(sweep, scenarios.iter().flatten().copied()));
@@ -57,7 +63,7 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
     section.table(
         PointTable { labels: 2, ..PointTable::new("Sampled CPU time", &names) }.fill(sweep, rows),
     );
-    section.table(memory_axes(sweep));
+    section.table(memory_table(sweep, &memory));
     if !section.blocks.is_empty() && !sweep.cells.iter().any(is_sampled) {
         section.text(
             "No CPU time was sampled. --attribute measures the share that goes to copying; if it was asked for \
@@ -109,7 +115,7 @@ fn ledger<'s>(sweep: &Sweep, cells: impl Iterator<Item = &'s Cell<'s>>) -> Table
 }
 
 fn profile(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
-    let cells = charts::near_mebibyte(cells);
+    let cells = Sweep::near_mebibyte(cells);
     let bar = |cell: &Cell, end| {
         mean(cell, end, Cost::CopyCpuShare)?;
         let per_gb = cell.mean_of(|row| row.per_gb(Some(end), Cost::ProcCpuS))?;
@@ -133,25 +139,6 @@ fn profile(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
         format!("Where the CPU time goes at {}", cells[0].size()),
         &cells,
     ))
-}
-
-/// Streams that differ only in which copies they make, plain `tcp` first; nearest to 1 MiB first.
-fn ladders<'s>(sweep: &'s Sweep) -> Vec<Vec<&'s Cell<'s>>> {
-    let rungs = sweep.ordinary().filter(|cell| {
-        matches!(cell.who.transport, "tcp" | "tcp-splice")
-            && &*cell.point.workload == "stream"
-            && cell.who.tool.is_none()
-    });
-    let mut ladders =
-        Sweep::variations(rungs, |point| (point.transport, point.rx) = Default::default());
-    for rungs in &mut ladders {
-        rungs.sort_by_key(|cell| (&*cell.point.rx == "discard", &cell.point.rx, cell.who));
-    }
-    ladders.retain(|rungs| {
-        rungs[0].who.is_kernel_tcp() && rungs.iter().any(|cell| cell.point.rx != rungs[0].point.rx)
-    });
-    ladders.sort_by_key(|rungs| rungs[0].octaves_from_mebibyte());
-    ladders
 }
 
 /// What one copy of a GB costs the sending host's memcpy, at the working set nearest the point's.
@@ -212,11 +199,9 @@ fn ladder_table<'s>(sweep: &Sweep, ladders: &[Vec<&'s Cell<'s>>]) -> Table {
 fn ladder_plot(sweep: &Sweep, rungs: &[&Cell]) -> Option<Plot> {
     let cpu = Measure::cpu_for(rungs);
     let bar = |cell: &&Cell| {
-        let undelivered = if &*cell.point.rx == "discard" { " (not delivered)" } else { "" };
-        let name = format!("{}, rx {}{undelivered}", cell.name(), cell.point.rx);
         Some(Bar {
             limit: copy_floor(cell),
-            ..Bar::of(name, cell.estimate(cpu)?, Style::of(&cell.who).colour)
+            ..Bar::of(cell.name_with_rx(), cell.estimate(cpu)?, Style::of(&cell.who).colour)
         })
     };
     let bars = Bars {
@@ -226,14 +211,40 @@ fn ladder_plot(sweep: &Sweep, rungs: &[&Cell]) -> Option<Plot> {
         ..Bars::default()
     };
     let title = format!("Copy ladder at {}", rungs[0].size());
-    bars.plot(Heading::new("copy-ladder", title, sweep.tagged(rungs[0].scenario())))
+    bars.plot(Heading::new(LADDER_PLOT, title, sweep.tagged(rungs[0].scenario())))
 }
 
-fn memory_axes(sweep: &Sweep) -> Table {
-    let groups = Sweep::variations(sweep.ordinary().filter(|cell| cell.setup.is_bulk()), |point| {
-        (point.pages, point.touch, point.working_set_bytes) =
-            (Text::default(), Text::default(), None);
-    });
+/// Streams that differ only in pages, first touch and working set; nearest to 1 MiB first.
+fn memory_variations<'s>(sweep: &'s Sweep) -> Vec<Vec<&'s Cell<'s>>> {
+    let mut groups =
+        Sweep::variations(sweep.ordinary().filter(|cell| cell.setup.is_bulk()), |point| {
+            (point.pages, point.touch, point.working_set_bytes) =
+                (Text::default(), Text::default(), None);
+        });
+    groups.sort_by_key(|cells| cells[0].octaves_from_mebibyte());
+    groups
+}
+
+fn memory_plot(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
+    let cpu = Measure::cpu_for(cells);
+    let bar = |cell: &&Cell| {
+        Some(Bar::of(cell.scenario(), cell.estimate(cpu)?, Style::of(&cell.who).colour))
+    };
+    let bars = Bars {
+        unit: format!("{} s per GB, both ends", cpu.noun()),
+        bars: cells.iter().filter_map(bar).collect(),
+        ..Bars::default()
+    };
+    let title = format!("Pages, first touch and working set at {}", cells[0].size());
+    let name = name_of(cells.iter().copied());
+    bars.plot(Heading::new(
+        &format!("memory {}", cells[0].who.transport),
+        title,
+        sweep.tagged(name),
+    ))
+}
+
+fn memory_table<'s>(sweep: &Sweep, groups: &[Vec<&'s Cell<'s>>]) -> Table {
     let rows = groups.iter().flat_map(|cells| {
         cells.iter().map(|&cell| {
             let mut figures = against(cells[0], cell, Measure::cpu_for(cells));
@@ -241,7 +252,7 @@ fn memory_axes(sweep: &Sweep) -> Table {
             figures.push(faults.map(|count| format!("{count:.0}")).unwrap_or_default());
             figures.push(
                 cell.mean_of(|row| row.total(None, Cost::HugePageBytes))
-                    .map(crate::format::rough_size)
+                    .map(rough_size)
                     .unwrap_or_default(),
             );
             (cell, figures)

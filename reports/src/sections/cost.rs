@@ -1,13 +1,15 @@
 //! What the bytes cost in CPU.
 
+use std::cmp::Reverse;
+
 use super::charts::{self, Figure, dot};
 use super::{MOST_ROWS, PointTable, plain, with_interval};
-use crate::analysis::fit::Fit;
-use crate::analysis::{Cell, Measure, Sweep, group_by, name_of};
+use crate::analysis::fit::Series;
+use crate::analysis::{Cell, Measure, Setup, Sweep, group_by, name_of};
 use crate::document::{Section, Table};
 use crate::format::{percent, plus_minus, rough_size};
-use crate::plot::{Bar, Bars, Lines, PARTS, Plot, Scale};
-use crate::{Cost, End, Metric, Row};
+use crate::plot::{Bar, Bars, Heading, Lines, PARTS, Plot, Scale};
+use crate::{Cost, End, Metric, Point, Row};
 
 pub(super) fn end_name(end: Option<End>) -> &'static str {
     match end {
@@ -19,19 +21,16 @@ pub(super) fn end_name(end: Option<End>) -> &'static str {
 
 pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
     let mut section = Section::new("Cost");
-    section.plots(charts::bulk(scenarios, 2).flat_map(|cells| {
+    let mut plots = Vec::new();
+    for cells in charts::bulk(scenarios, 2) {
         let cpu = Measure::cpu_for(cells);
         let unit = format!("{} s per GB (ns per byte), both ends", cpu.noun());
         let per_byte =
             Figure { kind: "cpu", title: "CPU per byte", unit: &unit, scale: Scale::Log };
-        [
-            per_byte.plot(sweep, cells, |row| cpu.of(row)),
-            against_cpu(sweep, cells, cpu),
-            breakdown(sweep, cells),
-        ]
-        .into_iter()
-        .flatten()
-    }));
+        plots.extend(per_byte.plot(sweep, cells, |row| cpu.of(row)));
+        plots.extend(breakdown(sweep, cells));
+    }
+    section.plots(plots.into_iter().chain(against_cpu(sweep)));
     let cells = || scenarios.iter().flatten().copied();
     section.table(projection(sweep, scenarios));
     section.table(per_end(sweep, cells()));
@@ -39,20 +38,39 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
     section
 }
 
-fn against_cpu(sweep: &Sweep, cells: &[&Cell], cpu: Measure) -> Option<Plot> {
+/// What more cores buy: every shape and offered load of one size, the size that has the most.
+fn against_cpu(sweep: &Sweep) -> Option<Plot> {
+    let groups = group_by(sweep.ordinary().filter(|cell| cell.setup.is_bulk()), |cell| {
+        (Setup::of(&Point { rate_bit_s: None, ..cell.point.clone() }), cell.point.size_bytes)
+    });
+    let ((setup, _), cells) = groups
+        .into_iter()
+        .min_by_key(|(_, cells)| (Reverse(cells.len()), cells[0].octaves_from_mebibyte()))?;
+    let cpu = Measure::cpu_for(&cells);
     let cores = |row: &Row| Some(row.total(None, cpu.cost())? / row.figures.get(Metric::Seconds)?);
-    let mut series = charts::series(cells, |cell| {
+    let series = charts::series(&cells, |cell| {
         Vec::from_iter(dot(cell.mean_of(cores), cell.estimate(Measure::Throughput)))
     });
-    series.iter_mut().flat_map(|series| &mut series.dots).for_each(|dot| dot.interval = None);
     let x = match cpu {
-        Measure::HostCpu => {
-            "cores busy (host CPU, both ends); one mark per size; upper left is better"
-        }
-        _ => "cores busy (process CPU, both ends); one mark per size; upper left is better",
+        Measure::HostCpu => "cores busy (host CPU, both ends); upper left is better",
+        _ => "cores busy (process CPU, both ends); upper left is better",
     };
+    let mut subtitle = setup.to_string();
+    if cells.iter().any(|cell| cell.shape() != cells[0].shape()) {
+        subtitle += ", a mark for each channels × sockets";
+    } else {
+        subtitle = setup.with(cells[0].shape());
+    }
+    if cells.iter().any(|cell| cell.point.rate_bit_s.is_some()) {
+        subtitle += ", a mark for each offered load";
+    }
+    let heading = Heading::new(
+        &format!("throughput-against-cpu {setup}"),
+        format!("Throughput against CPU at {}", cells[0].size()),
+        sweep.tagged(subtitle),
+    );
     Lines { x: (x, Scale::Linear), y: ("Gbit/s".to_owned(), Scale::Linear), series, rule: None }
-        .plot(charts::heading(sweep, "throughput-against-cpu", "Throughput against CPU", cells))
+        .plot(heading)
 }
 
 /// Parts that add up. Softirq time does not: some kernels also charge it to the running process.
@@ -65,7 +83,7 @@ fn breakdown(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
         "outside the processes",
     ];
     let colours = [PARTS[6], PARTS[1], PARTS[2], PARTS[0], PARTS[7]];
-    let cells = charts::near_mebibyte(cells);
+    let cells = Sweep::near_mebibyte(cells);
     let bar = |cell: &&Cell| {
         let cores = |end, cost| cell.mean_of(|row| row.cores_per_100_gbit(end, cost));
         let inside = End::ALL
@@ -97,35 +115,21 @@ fn breakdown(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
 
 fn projection(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Table {
     let mut rows = Vec::new();
-    for cells in scenarios
-        .iter()
-        .filter(|cells| &*cells[0].point.workload == "stream" && &*cells[0].point.wait != "spin")
-    {
-        let cpu = Measure::cpu_for(cells);
-        for (who, own) in
-            group_by(cells.iter().copied().filter(|cell| cell.is_conclusive()), |cell| cell.who)
-        {
-            let near = charts::near_mebibyte(&own)[0];
-            for &end in who.host_ends() {
-                let (Some(fit), Some(size)) =
-                    (Fit::of(&own, end, cpu.cost()), near.point.size_bytes)
-                else {
-                    continue;
-                };
-                let cores = [100e9, 200e9, 400e9]
-                    .map(|bit_s| fit.seconds_for(bit_s / 8.0 / size as f64, bit_s / 8.0));
-                let mut row = vec![
-                    name_of(own.iter().copied()),
-                    near.scenario(),
-                    format!("{}, {}", end_name(end), cpu.noun()),
-                    plus_minus(fit.seconds_for(1e6, 0.0)),
-                    plus_minus(fit.seconds_for(0.0, 1e9)),
-                    percent(fit.worst_miss),
-                    near.size(),
-                ];
-                row.extend(cores.map(plus_minus));
-                rows.push(row);
-            }
+    for series in scenarios.iter().flat_map(|cells| Series::among(cells)) {
+        let sample = series.sample();
+        for &end in sample.who.host_ends() {
+            let Some((fit, cores)) = series.project(end) else { continue };
+            let mut row = vec![
+                name_of(series.cells.iter().copied()),
+                sample.scenario(),
+                format!("{}, {}", end_name(end), series.cpu.noun()),
+                plus_minus(fit.seconds_for(1e6, 0.0)),
+                plus_minus(fit.seconds_for(0.0, 1e9)),
+                percent(fit.worst_miss),
+                sample.size(),
+            ];
+            row.extend(cores.map(plus_minus));
+            rows.push(row);
         }
     }
     let names = [

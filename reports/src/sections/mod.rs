@@ -15,6 +15,7 @@ use crate::format::{number, plus_minus};
 use crate::stats::{Estimate, Ratio};
 use crate::verdict::Evidence;
 
+pub(crate) const LADDER_PLOT: &str = "copy-ladder";
 /// Rows in a table of details.
 const MOST_ROWS: usize = 400;
 

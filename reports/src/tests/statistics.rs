@@ -5,13 +5,13 @@ use fastrand::Rng;
 use super::synthetic::{TRANSPORTS, grid, jitter, run_of};
 use crate::analysis::ranking::spans;
 use crate::analysis::{Measure, Sweep};
+use crate::stats::Ratio;
 use crate::verdict::Evidence;
 use crate::{Point, Run};
 
 /// Whether any claim anywhere in the report would put one transport ahead of another.
-fn claims_a_difference(run: Run) -> bool {
-    let runs = [run];
-    let sweep = Sweep::new(&runs);
+fn claims_a_difference(runs: &[Run]) -> bool {
+    let sweep = Sweep::new(runs);
     let Evidence { contests, judge, .. } = Evidence::new(&sweep);
     contests.iter().any(|contest| {
         let duels = TRANSPORTS[1..].iter().flat_map(|&name| {
@@ -20,7 +20,7 @@ fn claims_a_difference(run: Run) -> bool {
         spans(contest, &judge, |_| true)
             .into_iter()
             .chain(duels)
-            .any(|span| span.level < span.lanes.len())
+            .any(|span| span.margins.iter().any(Ratio::is_clear))
     })
 }
 
@@ -29,7 +29,7 @@ fn assert_rarely_wrong(points: &[Point], noise: impl Fn(&Point, &mut Rng) -> f64
     const SWEEPS: u64 = 200;
     let wrong = (0..SWEEPS).filter(|&seed| {
         let mut rng = Rng::with_seed(seed);
-        claims_a_difference(run_of(points.to_vec(), |point| 10.0 * noise(point, &mut rng)))
+        claims_a_difference(&[run_of(points.to_vec(), |point| 10.0 * noise(point, &mut rng))])
     });
     let wrong = wrong.count() as u64;
     println!("{wrong} of {SWEEPS} sweeps named a false winner");
@@ -69,6 +69,21 @@ fn stalled_trials_rarely_make_a_winner() {
     assert_rarely_wrong(&five_by_six(), |_, rng| {
         jitter(rng, 0.03) * if rng.f64() < 0.03 { 0.5 } else { 1.0 }
     });
+}
+
+#[test]
+fn drift_between_equal_runs_rarely_makes_a_winner() {
+    let wrong = (0..200).filter(|&seed| {
+        let mut rng = Rng::with_seed(seed);
+        let runs = ["monday", "friday"].map(|label| {
+            let luck = jitter(&mut rng, 0.035);
+            let run =
+                run_of(grid(&["tcp"], &["stream"], 8, &[1]), |_| luck * jitter(&mut rng, 0.05));
+            Run { label: label.to_owned(), ..run }
+        });
+        claims_a_difference(&runs)
+    });
+    assert!(wrong.count() <= 10);
 }
 
 #[test]

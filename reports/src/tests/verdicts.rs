@@ -18,9 +18,10 @@ fn it_names_winners_ties_crossovers_and_limits() {
         &text,
         &[
             "Highest throughput (stream · loopback)",
-            "64 B to 4 KiB: no clear difference",
+            "64 B to 4 KiB: no clear difference between tcp and uring.",
             "16 KiB to 1 MiB: tcp-splice.",
             "tcp-splice overtakes tcp at 16 KiB",
+            "A projection, not a measurement",
             "Its limit is the sender's core",
             "copied all sends of tcp-zc and uring-zc",
         ],
@@ -54,7 +55,10 @@ fn a_full_link_is_the_limit_and_spinning_hides_the_rest() {
 #[test]
 fn only_like_work_on_real_devices_is_ranked() {
     let fast = point("uring", "stream", 1 << 20);
-    assert_says(&summary_table(&[duel(fast.clone())]), &["1 MiB: uring. 3.00×"]);
+    assert_says(
+        &summary_table(&[duel(fast.clone())]),
+        &["1 MiB: uring. 30.0 ± 0.0 Gbit/s", "3.00×"],
+    );
 
     let mut emulated = duel(fast.clone());
     set_conditions(&mut emulated, "uring", |it| {
@@ -87,7 +91,10 @@ fn a_winner_that_copied_everything_is_called_that() {
 fn single_trials_name_no_winner() {
     let mut run = duel(point("uring", "stream", 1 << 20));
     run.rows.retain(|row| row.repeat == 1);
-    assert_says(&summary_table(&[run]), &["no clear difference. One trial gives no interval"]);
+    assert_says(
+        &summary_table(&[run]),
+        &["1 MiB: no clear difference.", "One trial gives no interval"],
+    );
 }
 
 #[test]

@@ -7,6 +7,8 @@ use crate::analysis::{Cell, NOISY_HALF_WIDTH, Sweep, group_by};
 use crate::format::{counted, listed, percent, rough_size};
 use crate::{Cost, Status};
 
+/// A host counts as busy from this many cores in use with no trial running.
+const BUSY_CORES: f64 = 0.25;
 /// Buffer footprints count as unequal from this factor; pools are rounded to pages and slots.
 const FOOTPRINT_FACTOR: f64 = 2.0;
 
@@ -41,6 +43,23 @@ pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
     }
     if let Some(names) = names(sweep.cells.iter().filter(|cell| cell.who.emulated)) {
         banners.push(format!("Software stood in for hardware in {names}. These rows are not ranked and say nothing about hardware."));
+    }
+    if sweep.cells.iter().any(|cell| cell.who.verified) {
+        banners.push(
+            "Figures marked verified include writing and checking every byte, so they understate speed and \
+             overstate cost."
+                .to_owned(),
+        );
+    }
+    let busy = infos().flat_map(|info| &info.hosts).filter_map(|host| {
+        let cores = host.idle_busy_cores.filter(|&cores| cores >= BUSY_CORES)?;
+        Some(format!("{} ({cores:.1} of {} cores)", host.name, host.cpus))
+    });
+    let busy = listed(busy, 3);
+    if !busy.is_empty() {
+        banners.push(format!(
+            "Other work was running on {busy}. It can slow the trials and blur host CPU."
+        ));
     }
     banners
 }

@@ -1,7 +1,8 @@
 //! Who wins at which sizes, and where kernel TCP is overtaken.
 
 use super::Evidence;
-use crate::analysis::contest::{Contest, Judge};
+use crate::Metric;
+use crate::analysis::contest::{Contest, Judge, Reading};
 use crate::analysis::ranking::{Span, spans};
 use crate::analysis::{Cell, Contender, Measure, group_by};
 use crate::derived::GB_PER_S_AT_100_GBIT;
@@ -21,7 +22,16 @@ pub(crate) struct Finding {
     /// The winner's name, or why there is none.
     pub outcome: String,
     pub has_winner: bool,
-    pub evidence: String,
+    /// What the leader measured, and what that cost.
+    pub figure: String,
+    /// How the others compare; empty when there are none.
+    pub comparison: String,
+}
+
+impl Finding {
+    pub fn evidence(&self) -> String {
+        format!("{} {}", self.figure, self.comparison).trim_end().to_owned()
+    }
 }
 
 pub(crate) fn answer(evidence: &Evidence, contest: &Contest) -> Answer {
@@ -62,41 +72,49 @@ fn best_figure(contest: &Contest, span: &Span) -> String {
     if let (Measure::Throughput, Some(cost)) = (contest.measure, figure(cell, contest.cpu)) {
         text += &format!(", for {cost}");
     }
+    if let Some(tokens) = cell.metric(Metric::TokensS) {
+        text += &format!(", which allows {} tokens/s", plus_minus(tokens));
+    }
     text
 }
 
 fn finding(contest: &Contest, span: &Span) -> Finding {
-    let (leader, best, noun) = (span.name(0), best_figure(contest, span), contest.measure.noun());
-    let names = |lanes: std::ops::Range<usize>| listed(lanes.map(|lane| span.name(lane)), 3);
-    let (outcome, evidence) = match span.margin {
-        None => (format!("only {leader} to rank"), format!("{best}.")),
-        Some(margin) if span.winner().is_some() => (
-            leader,
-            format!("{} the {noun} of the next best, {}. {best}.", times(margin), span.name(1)),
-        ),
-        Some(margin) if margin.interval.is_none() => (
-            "no clear difference".to_owned(),
-            format!("One trial gives no interval; use --repeats 3. {leader} measured {best}."),
-        ),
-        Some(margin) => {
-            let mut text = format!("{leader} has {} the {noun} of {}", times(margin), span.name(1));
-            if margin.is_clear() {
-                text += " on average, but does not lead at every size";
-            }
-            if span.level < span.lanes.len() {
-                text += &format!(". Clearly behind: {}", names(span.level..span.lanes.len()));
-            }
-            ("no clear difference".to_owned(), format!("{text}. {leader}: {best}."))
-        }
+    let (leader, noun) = (span.name(0), contest.measure.noun());
+    let names = |lanes: &[usize]| listed(lanes.iter().map(|&lane| span.name(lane)), 5);
+    let against = |lane: usize| {
+        format!("{} the {noun} of {}", times(span.margins[lane - 1]), span.name(lane))
     };
-    Finding { sizes: span.sizes(), outcome, has_winner: span.winner().is_some(), evidence }
+    let (behind, close): (Vec<usize>, Vec<usize>) =
+        (1..span.lanes.len()).partition(|&lane| span.margins[lane - 1].is_clear());
+    let (outcome, comparison) = if span.margins.is_empty() {
+        (format!("only {leader} to rank"), String::new())
+    } else if span.winner().is_some() {
+        (leader.clone(), format!("{}, the next best.", against(1)))
+    } else if span.margins.iter().all(|margin| margin.interval.is_none()) {
+        (
+            "no clear difference".to_owned(),
+            "One trial gives no interval; use --repeats 3.".to_owned(),
+        )
+    } else if close.is_empty() {
+        (format!("{leader} on average, but not at every size"), format!("{}.", against(1)))
+    } else if behind.is_empty() {
+        ("no clear difference".to_owned(), format!("{}.", against(close[0])))
+    } else {
+        let level = names(&[&[0], &close[..]].concat());
+        let comparison = format!("{}. Clearly behind: {}.", against(close[0]), names(&behind));
+        (format!("no clear difference between {level}"), comparison)
+    };
+    let has_winner = span.winner().is_some();
+    let whose = if has_winner || span.margins.is_empty() { String::new() } else { leader + ": " };
+    let figure = format!("{whose}{}.", best_figure(contest, span));
+    Finding { sizes: span.sizes(), outcome, has_winner, figure, comparison }
 }
 
 /// The kernel TCP that `who` is held against: its own run's, or else the first.
 pub(super) fn baseline<'s>(who: Contender, field: &[Contender<'s>]) -> Option<Contender<'s>> {
     let tcps = field.iter().copied().filter(|other| other.is_kernel_tcp());
-    let other_run = |other: &Contender| (other.run, other.label) != (who.run, who.label);
-    tcps.min_by_key(|other| !who.is_kernel_tcp() && other_run(other)).filter(|&other| other != who)
+    tcps.min_by_key(|other| !who.is_kernel_tcp() && !who.shares_run(other))
+        .filter(|&other| other != who)
 }
 
 /// A sentence for each transport that is clearly ahead of kernel TCP somewhere, the widest lead
@@ -109,16 +127,16 @@ pub(crate) fn crossovers(contest: &Contest, judge: &Judge) -> Vec<String> {
         duel.retain(|span| span.lanes.len() == 2);
         let wins = (0..duel.len()).filter(|&index| duel[index].winner() == Some(who));
         let index = wins.max_by_key(|&index| duel[index].lanes[0].len())?;
-        let (span, margin) = (&duel[index], duel[index].margin?);
+        let (span, margin) = (&duel[index], duel[index].margins[0]);
         let (name, noun) = (span.name(0), contest.measure.noun());
-        let lead = format!("{} {tcp}'s {noun}", times(margin));
-        let mut text = match index {
-            0 if duel.len() == 1 && span.lanes[0].len() > 1 => {
-                format!("{name} is ahead of {tcp} over all sizes, {}: {lead}.", span.sizes())
+        let lead = format!("{} its {noun}", times(margin));
+        let mut text = match (index, span.ends()) {
+            (0, _) => format!("{name} is ahead of {tcp} at {}, with {lead}.", span.sizes()),
+            (_, (first, last)) if first == last => {
+                format!("{name} overtakes {tcp} at {first}, with {lead}.")
             }
-            0 => format!("{name} is ahead of {tcp} at {}: {lead}.", span.sizes()),
-            _ => {
-                format!("{name} overtakes {tcp} at {}: {lead} at {}.", span.ends().0, span.sizes())
+            (_, (first, last)) => {
+                format!("{name} overtakes {tcp} at {first}, with {lead} from there to {last}.")
             }
         };
         let losses: Vec<_> =
@@ -131,4 +149,29 @@ pub(crate) fn crossovers(contest: &Contest, judge: &Judge) -> Vec<String> {
     let mut sentences: Vec<_> = field.iter().filter_map(sentence).collect();
     sentences.sort_by(|a, b| b.0.total_cmp(&a.0));
     sentences.into_iter().map(|(_, text)| text).collect()
+}
+
+/// The widest leads over kernel TCP in each of `contests`, and the measures in which none leads.
+pub(super) fn against_tcp(contests: &[&Contest], judge: &Judge) -> Vec<String> {
+    let (mut sentences, mut unbeaten) = (Vec::new(), Vec::new());
+    for contest in contests {
+        let leads = crossovers(contest, judge);
+        let is_duel = |field: &Vec<Reading>| {
+            let mut repeated = field.iter().filter(|it| it.cell.rows.len() > 1);
+            repeated.clone().any(|it| it.cell.who.is_kernel_tcp())
+                && repeated.any(|it| !it.cell.who.is_kernel_tcp())
+        };
+        if leads.is_empty() && contest.sizes.iter().any(is_duel) {
+            unbeaten.push(contest.measure.noun());
+        }
+        let most = if sentences.is_empty() { 2 } else { 1 };
+        sentences.extend(leads.into_iter().take(most));
+    }
+    if !unbeaten.is_empty() {
+        let measures = listed(unbeaten, 4).replace(" and ", " or ");
+        sentences.push(format!(
+            "In the comparisons above, no transport is clearly ahead of tcp in {measures}."
+        ));
+    }
+    sentences
 }

@@ -2,6 +2,7 @@
 
 mod caveats;
 mod cluster;
+mod costs;
 mod findings;
 mod peaks;
 
@@ -10,7 +11,8 @@ pub(crate) use findings::{Answer, Finding, answer, crossovers};
 pub(crate) use peaks::peaks;
 
 use crate::analysis::all_pairs::Matrix;
-use crate::analysis::contest::{Contest, Judge};
+use crate::analysis::contest::{Contest, Judge, Reading, readings};
+use crate::analysis::ladder::ladders;
 use crate::analysis::{Measure, Sweep};
 use crate::format::counted;
 
@@ -23,12 +25,20 @@ pub(crate) struct Evidence<'s> {
     pub contests: Vec<Contest<'s>>,
     pub judge: Judge,
     pub matrices: Vec<Matrix<'s>>,
+    /// CPU per byte on the copy ladder nearest to 1 MiB, plain `tcp` first.
+    pub ladder: Option<(Measure, Vec<Reading<'s>>)>,
 }
 
 impl<'s> Evidence<'s> {
     pub fn new(sweep: &'s Sweep) -> Self {
         let contests = Contest::all(sweep);
-        Self { sweep, judge: Judge::new(&contests), contests, matrices: Matrix::all(sweep) }
+        let ladder = ladders(sweep).first().map(|rungs| {
+            let cpu = Measure::cpu_for(rungs);
+            (cpu, readings(rungs, cpu))
+        });
+        let rungs = ladder.as_ref().map_or(0, |(_, rungs)| rungs.len().saturating_sub(1));
+        let judge = Judge::new(&contests, rungs);
+        Self { sweep, judge, contests, matrices: Matrix::all(sweep), ladder }
     }
 
     /// For each question, the first contest among those with the most to choose between.
@@ -62,12 +72,14 @@ impl Verdict {
         let mut answers: Vec<_> =
             headlines.iter().map(|contest| answer(evidence, contest)).collect();
         let mut sentences = cluster::sentences(evidence);
-        for contest in &headlines {
-            sentences.extend(crossovers(contest, judge).into_iter().take(2));
-        }
+        sentences.extend(findings::against_tcp(&headlines, judge));
         if let Some(contest) = headlines.iter().find(|it| it.measure == Measure::Throughput) {
             sentences.extend(peaks::sentences(evidence, contest));
         }
+        sentences.extend(costs::copy_share(evidence));
+        sentences.extend(costs::ladder(evidence));
+        let cheapest = headlines.iter().find(|contest| contest.measure.is_cpu());
+        sentences.extend(cheapest.and_then(|contest| costs::projection(contest)));
         sentences.extend(caveats::sentences(evidence));
         for answer in &mut answers {
             let more = answer.findings.len().saturating_sub(MOST_FINDINGS);

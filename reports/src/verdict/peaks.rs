@@ -53,11 +53,11 @@ impl Peak<'_> {
         let rate = figure(least, Measure::Throughput)?;
         let text = format!("{} at {}: {rate}", least.shape(), least.size());
         if least.shape() == best.cell.shape() {
-            return Some(format!("{text}, the best shape itself"));
+            return Some(format!("{text}, the peak itself"));
         }
         let values = |cell: &Cell| cell.values(|row| Measure::Throughput.of(row));
         let ratio = Ratio::welch(&values(best.cell), &values(least), 0.95)?;
-        Some(format!("{text}, {} the best shape", times(ratio)))
+        Some(format!("{text}, {} the peak", times(ratio)))
     }
 
     /// What was saturated at the peak.
@@ -146,8 +146,8 @@ pub(super) fn sentences(evidence: &Evidence, contest: &Contest) -> Vec<String> {
         }
     }
     text += &peak.limit().map_or(".".to_owned(), |limit| format!(". Its limit is {limit}."));
-    let enough = peak
-        .enough()
-        .map(|it| format!("The fewest connections within 5% of the peak of {name} are {it}."));
+    let enough = peak.enough().map(|it| {
+        format!("The fewest connections that bring {name} within 5% of its peak are {it}.")
+    });
     [text].into_iter().chain(enough).collect()
 }

@@ -1,0 +1,84 @@
+//! What copies cost, and how many cores higher rates would need.
+
+use super::Evidence;
+use crate::analysis::contest::{Contest, Reading};
+use crate::analysis::fit::{PROJECTED_GBIT_S, Series};
+use crate::analysis::{Cell, name_of};
+use crate::format::{listed, plus_minus, times, trimmed};
+use crate::{Cost, End};
+
+/// The verdict quotes no fit that misses a measured size by more than this share.
+const WORST_QUOTED_MISS: f64 = 0.5;
+
+/// Cores for kernel TCP and for the cheapest other transport of `contest`.
+pub(super) fn projection(contest: &Contest) -> Option<String> {
+    let cells: Vec<_> = contest.readings().map(|it| it.cell).collect();
+    let all = Series::among(&cells);
+    let mut projected: Vec<_> = all
+        .iter()
+        .filter_map(|series| {
+            let (fit, cores) = series.project(None)?;
+            (fit.worst_miss <= WORST_QUOTED_MISS).then_some((series, cores))
+        })
+        .collect();
+    projected.sort_by(|a, b| a.1[0].mean.total_cmp(&b.1[0].mean));
+    let (tcps, others): (Vec<_>, Vec<_>) =
+        projected.into_iter().partition(|(series, _)| series.sample().who.is_kernel_tcp());
+    let quoted: Vec<_> = tcps.first().into_iter().chain(others.first()).collect();
+    let first = quoted.first()?.0;
+    let size = first.sample().size();
+    let needs = quoted.iter().filter(|(series, _)| series.sample().size() == size).map(
+        |(series, cores)| {
+            format!(
+                "{} for {}",
+                listed(cores.map(plus_minus), 3),
+                name_of(series.cells.iter().copied())
+            )
+        },
+    );
+    Some(format!(
+        "A projection, not a measurement: the cores that {} Gbit/s would need at {size} ({} of both ends) are {}.",
+        listed(PROJECTED_GBIT_S.map(trimmed), 3),
+        first.cpu.noun(),
+        needs.collect::<Vec<_>>().join("; "),
+    ))
+}
+
+/// The sampled share of copying in the plainest stream.
+pub(super) fn copy_share(evidence: &Evidence) -> Option<String> {
+    let shares = |cell: &Cell| {
+        let [sender, receiver] = [End::Tx, End::Rx].map(|end| {
+            let share = cell.estimate_of(|row| row.figures.cost(end, Cost::CopyCpuShare));
+            share.map(|share| plus_minus(share.times(100.0)))
+        });
+        sender.zip(receiver)
+    };
+    let streams = evidence.sweep.conclusive().filter(|cell| &*cell.point.workload == "stream");
+    let (cell, (sender, receiver)) = streams
+        .filter_map(|cell| Some((cell, shares(cell)?)))
+        .min_by_key(|(cell, _)| (&cell.setup, cell.who, cell.octaves_from_mebibyte()))?;
+    Some(format!(
+        "The kernel's copies take {sender}% of the sender's CPU time and {receiver}% of the receiver's in {} at {} ({}).",
+        cell.name(),
+        cell.size(),
+        cell.scenario()
+    ))
+}
+
+/// What each rung of the copy ladder costs against the first.
+pub(super) fn ladder(evidence: &Evidence) -> Option<String> {
+    let (measure, readings) = evidence.ladder.as_ref()?;
+    let (base, rungs) = readings.split_first().filter(|(_, rungs)| !rungs.is_empty())?;
+    let rung = |rung: &Reading| {
+        let ratio = evidence.judge.ratio(&[*rung], &[*base]);
+        let doubt = if ratio.is_clear() { "" } else { ", no clear difference" };
+        format!("{} {}{doubt}", rung.cell.name_with_rx(), times(ratio))
+    };
+    Some(format!(
+        "Taking copies away from {} at {} changes {} per byte to: {}.",
+        base.cell.name_with_rx(),
+        base.cell.size(),
+        measure.noun(),
+        rungs.iter().map(rung).collect::<Vec<_>>().join("; ")
+    ))
+}
