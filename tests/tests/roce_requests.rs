@@ -88,6 +88,19 @@ fn no_schedule_overruns_a_queue_or_strands_a_piece() {
 }
 
 #[test]
+fn the_deepest_window_is_granted_whatever_the_working_set() {
+    let Some(_) = NullProvider::install() else { return };
+    for (name, inspect) in MODES.into_iter().flat_map(|name| [(name, false), (name, true)]) {
+        let window = backend(name).max_window();
+        let plans = both_ways(window).map(|plan| Plan { inspect, working_set_bytes: 64, ..plan });
+        let [mut near, _far] = connect(name, plans).unwrap();
+        let fill = &mut |slot: &mut [u8]| slot.fill(1);
+        assert_eq!(near.send(0, 64, u32::MAX, inspect.then_some(fill as _)), Ok(window), "{name}");
+        assert_eq!(near.progress(Wait::Poll, &mut |_| {}), Ok(true), "{name}");
+    }
+}
+
+#[test]
 fn remote_access_is_what_the_mode_needs_and_everything_is_released() {
     let Some(provider) = NullProvider::install() else { return };
     let needs = [[0, 0], [0, REMOTE_WRITE], [REMOTE_READ, 0]];

@@ -179,9 +179,12 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *use
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish) {
+    // As mlx5 sizes a send queue: 192 bytes of headers and the payload, in blocks of 64.
+    uint32_t inlined = wish->cap.max_inline_data, blocks = (192 + 4 + inlined + 63) / 64;
+    if (wish->cap.max_send_wr * blocks > RING) return errno = EINVAL, NULL;
     int index = 0;
     while (index < MAX_PAIRS && pairs[index]) index++;
-    if (index == MAX_PAIRS || wish->cap.max_inline_data > MAX_INLINE) return errno = EINVAL, NULL;
+    if (index == MAX_PAIRS || inlined > MAX_INLINE) return errno = EINVAL, NULL;
     struct pair *pair = pairs[index] = create(sizeof *pair);
     pair->qp = (struct ibv_qp){
         .qp_num = FIRST_PAIR + index, .send_cq = wish->send_cq, .recv_cq = wish->recv_cq};

@@ -83,8 +83,8 @@ impl Endpoint {
                 "this end's {self} cannot talk to the peer's {peer}"
             ))
             .with_fix(
-                "choose devices and GIDs of one protocol and address family at both ends; \
-                 `wirecost doctor` lists them",
+                "choose GIDs of one protocol and address family with --gid-index and \
+                 --peer-gid-index; `wirecost doctor` lists them",
             ));
         }
         Ok(peer)

@@ -5,6 +5,8 @@ use crate::{Error, Lane, Plan, Result};
 
 /// The most pieces in flight on a lane. Counts travel in 16 bits.
 pub(super) const MAX_DEPTH: u32 = 1 << 14;
+/// mlx5 advertises more, but counts its limit in blocks of 64 bytes, of which a request reserves 4.
+const MAX_SEND_QUEUE: u32 = 1 << 13;
 /// Send-queue entries beyond the payload's, for empty messages.
 const SPARE_SENDS: u32 = 8;
 /// Receives beyond the payload's: two for credits, a liveness probe and the closing message.
@@ -63,13 +65,13 @@ impl Dealer {
         Self { exclusive: plan.inspect, total, share, next: 0, used: 0 }
     }
 
-    /// A lane's slots, and how many of `wanted` pieces may be in flight in them. `spare` more
-    /// slots may be taken by messages without payload.
-    fn deal(&mut self, wanted: u32, spare: u32) -> (Slots, u32) {
+    /// A lane's slots, and how many of `wanted` pieces may be in flight in them, which is never
+    /// less than `window`. `spare` more slots may be taken by messages without payload.
+    fn deal(&mut self, window: u32, wanted: u32, spare: u32) -> (Slots, u32) {
         let mut slots = Slots { first: self.next, count: self.share };
         let mut depth = wanted;
         if self.exclusive {
-            slots.count = self.share.max(spare as usize + 1);
+            slots.count = self.share.max((window + spare) as usize);
             depth = (slots.count - spare as usize).min(wanted as usize) as u32;
         } else {
             // Nobody writes or reads the payload, so pieces and even lanes may share a slot.
@@ -112,9 +114,9 @@ impl Layout {
         let mut receiving = Dealer::new(plan, (0..plan.lanes()).filter(receives).count());
         let lanes = (0..plan.lanes()).map(|lane| {
             let (send_slots, send_depth) =
-                if sends(&lane) { sending.deal(window, 0) } else { Default::default() };
+                if sends(&lane) { sending.deal(window, window, 0) } else { Default::default() };
             let (receive_slots, receive_depth) = if receives(&lane) {
-                receiving.deal(wanted_receives, spare_slots)
+                receiving.deal(window, wanted_receives, spare_slots)
             } else {
                 Default::default()
             };
@@ -128,7 +130,7 @@ impl Layout {
                 receive_slots,
                 send_depth,
                 receive_depth,
-                send_queue: send_queue + SPARE_SENDS,
+                send_queue: (send_queue + SPARE_SENDS).min(MAX_SEND_QUEUE),
                 receive_queue: receive_queue + SPARE_RECEIVES,
             }
         });
@@ -190,9 +192,9 @@ mod tests {
             prop_assert!(entries.sum::<u32>() <= 32767);
             prop_assert!(inspect || layout.receive_bytes <= working_set_bytes.max(stride));
             let mut free_from = 0;
-            for lane in layout.lanes {
+            for lane in &layout.lanes {
                 let Slots { first, count } = lane.receive_slots;
-                prop_assert!((1..=window).contains(&lane.send_depth) && lane.receive_depth > 0);
+                prop_assert!(lane.send_depth == layout.window && lane.receive_depth >= layout.window);
                 prop_assert!(lane.send_queue.max(lane.receive_queue) <= 8192);
                 prop_assert!((first + count) * stride <= layout.receive_bytes);
                 if inspect {

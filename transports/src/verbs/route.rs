@@ -84,6 +84,8 @@ pub(super) fn choose(devices: &[&Device], site: &Site, ipoib_guid: Option<u64>) 
             let gid_rank = (
                 gid.kind == GidKind::RoceV1,
                 !carries_ip(port, gid),
+                // A container also sees its neighbours' GIDs, but not their interfaces.
+                gid.interface.is_none(),
                 gid.value.is_unicast_link_local(),
                 gid.value.to_ipv4_mapped().is_none(),
             );
@@ -188,6 +190,14 @@ mod tests {
         assert_eq!(pick("192.0.2.1", named("ib"), None), Ok(("ib".into(), 0)));
         let indexed = RdmaSettings { gid_index: Some(3), ..Default::default() };
         assert_eq!(pick("192.0.2.1", indexed, None), Ok(("roce".into(), 3)));
+    }
+
+    #[test]
+    fn a_container_prefers_the_gid_of_its_own_interface() {
+        let gids = ["::ffff:192.0.2.1", "::ffff:192.0.2.2"].map(|value| (value, GidKind::RoceV2));
+        let mut shared = device("roce", true, &gids);
+        shared.ports[0].gids[1].interface = Some("net1".into());
+        assert_eq!(choose(&[&shared], &Site::default(), None).unwrap().gid.index, 1);
     }
 
     #[test]

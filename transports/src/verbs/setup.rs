@@ -19,6 +19,8 @@ use crate::{CopyRule, Error, Facts, Memory, Peer, Plan, Result, Site};
 
 /// Pieces up to this size are copied into the work request, which saves the NIC a PCIe read.
 const MAX_INLINE_BYTES: usize = 220;
+/// mlx5 puts a SEND up to this size into its completion, from where the CPU copies it.
+const MAX_BYTES_IN_COMPLETION: usize = 32;
 const HOP_LIMIT: u8 = 64;
 
 /// Opens the device that `site` leads to.
@@ -139,11 +141,14 @@ fn allocate(mode: Mode, plan: &Plan, layout: &Layout, domain: &Rc<Domain>) -> Re
 fn facts(plan: &Plan, route: &Route, layout: &Layout, shared: &Shared, inline_bytes: u32) -> Facts {
     let buffers = || shared.outgoing.iter().chain(&shared.incoming);
     let all_inline = plan.piece_bytes <= inline_bytes as usize;
+    let may_arrive_in_completion = shared.mode == Mode::Send
+        && plan.memory == Memory::Host
+        && plan.piece_bytes <= MAX_BYTES_IN_COMPLETION;
     let mut facts = Facts {
         buffer_bytes: buffers().map(|buffer| buffer.len() as u64).sum(),
         read_bytes: Some(plan.piece_bytes as u64),
         send_copy: if all_inline { CopyRule::Once } else { CopyRule::Never },
-        receive_copy: CopyRule::Never,
+        receive_copy: if may_arrive_in_completion { CopyRule::Unknown } else { CopyRule::Never },
         ..Facts::default()
     };
     let mut record = |name: &str, value: &dyn ToString| {
@@ -158,9 +163,7 @@ fn facts(plan: &Plan, route: &Route, layout: &Layout, shared: &Shared, inline_by
     record("gid_type", &route.gid.kind);
     record("traffic_class", &plan.site.rdma.traffic_class.unwrap_or(0));
     record("inline_bytes", &inline_bytes);
-    if let Some(depth) = layout.lanes.iter().map(|lane| lane.send_depth).max().filter(|&d| d > 0) {
-        record("send_depth", &depth);
-    }
+    record("send_depth", &layout.window);
     let mut gpu_paths: Vec<_> = buffers().filter_map(|buffer| buffer.gpu_path).collect();
     gpu_paths.dedup();
     if !gpu_paths.is_empty() {

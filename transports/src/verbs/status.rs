@@ -55,7 +55,7 @@ pub(super) fn pinning_error(action: impl Display, error: io::Error) -> Error {
         ))
         .with_fix(
             "raise it (`ulimit -l unlimited`, LimitMEMLOCK=infinity under systemd, \
-             `--ulimit memlock=-1` in Docker), or lower --working-set",
+             `--ulimit memlock=-1` in Docker), or lower --window or --working-set",
         ),
         _ => Error::os(action, error),
     }
