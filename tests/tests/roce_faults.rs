@@ -33,22 +33,34 @@ fn first_error(engine: &mut dyn Transport, wait: Wait) -> Error {
     }
 }
 
-struct CutLink;
-
-impl CutLink {
-    fn new() -> Self {
-        Self::tc("qdisc add dev veth0 root netem loss 100%");
-        Self
-    }
-
-    fn tc(arguments: &str) {
-        assert!(Command::new("tc").args(arguments.split(' ')).status().unwrap().success());
+/// The kernel adds a GID some time after its address.
+fn await_gid(site: &Site) {
+    let deadline = deadline();
+    while let Err(error) = backend("roce-send").probe(site) {
+        assert!(Instant::now() < deadline, "the kernel added no GID: {error}");
+        thread::sleep(Duration::from_millis(20));
     }
 }
 
-impl Drop for CutLink {
+/// A change to the VM's network that lasts until it is dropped.
+struct Change(&'static str);
+
+impl Change {
+    /// `command` has the word "add", and is undone by "del" in its place.
+    fn make(command: &'static str) -> Self {
+        Self::run(command);
+        Self(command)
+    }
+
+    fn run(command: &str) {
+        let mut words = command.split(' ');
+        assert!(Command::new(words.next().unwrap()).args(words).status().unwrap().success());
+    }
+}
+
+impl Drop for Change {
     fn drop(&mut self) {
-        Self::tc("qdisc del dev veth0 root");
+        Self::run(&self.0.replace(" add ", " del "));
     }
 }
 
@@ -92,12 +104,47 @@ fn the_device_follows_the_address_and_is_labelled_as_software() {
 }
 
 #[test]
+fn ends_whose_gid_indexes_differ_connect_and_each_records_its_own() {
+    let Some((mut plans, _turn)) = vm() else { return };
+    let _second_address = Change::make("ip address add 198.51.100.3/24 dev veth1");
+    plans[1].site.ip = [198, 51, 100, 3].into();
+    await_gid(&plans[1].site);
+    let mut ends = connect("roce-send", plans.clone()).unwrap();
+    transfer(ends.each_mut(), PIECE_BYTES, 10).unwrap();
+    let chosen = ends.map(|end| {
+        let settings = end.facts().settings;
+        ["gid_index", "gid", "gid_type"].map(|key| settings[key].as_str()).join(" ")
+    });
+    assert_eq!(chosen, ["1 198.51.100.1 RoCEv2", "2 198.51.100.3 RoCEv2"]);
+
+    // Index 0 is the link-local IPv6 address, which an IPv4 end cannot reach.
+    plans[1].site.rdma.gid_index = Some(0);
+    let error = connect("roce-send", plans).err().unwrap().to_string();
+    for expected in ["GID 1 (198.51.100.1, RoCEv2) cannot talk to", "GID 0 (fe80::", "--gid-index"]
+    {
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn an_ipv6_address_selects_its_gid() {
+    let Some((plans, _turn)) = vm() else { return };
+    let _address = Change::make("ip address add 2001:db8::1/64 dev veth0 nodad");
+    let site = Site { ip: "2001:db8::1".parse().unwrap(), ..Site::default() };
+    await_gid(&site);
+    let plans = plans.map(|plan| Plan { site: site.clone(), ..plan });
+    let mut ends = connect("roce-read", plans).unwrap();
+    transfer(ends.each_mut(), PIECE_BYTES, 10).unwrap();
+    assert_eq!(ends[1].facts().settings["gid"], "2001:db8::1");
+}
+
+#[test]
 fn a_cut_link_fails_both_the_busy_and_the_idle_end() {
     let Some((plans, _turn)) = vm() else { return };
     for (name, wait) in MODES.into_iter().zip([Wait::TICK, Wait::Poll, Wait::TICK]) {
         let mut ends = connect(name, plans.clone()).unwrap();
         transfer(ends.each_mut(), PIECE_BYTES, 10).unwrap();
-        let _cut = CutLink::new();
+        let _cut = Change::make("tc qdisc add dev veth0 root netem loss 100%");
         assert_eq!(ends[0].send(0, PIECE_BYTES, 1, None), Ok(1));
         for end in &mut ends {
             let error = first_error(end.as_mut(), wait).to_string();

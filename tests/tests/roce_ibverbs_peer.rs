@@ -23,6 +23,15 @@ fn content(from_peer: bool, message: usize) -> Vec<u8> {
     bytes
 }
 
+fn gid(address: Ipv6Addr) -> Gid {
+    // The crate's accessor needs more alignment than its type has.
+    #[repr(align(8))]
+    struct Aligned(Gid);
+    let mut aligned = Aligned(Gid::default());
+    aligned.0.as_mut().raw = address.octets();
+    aligned.0
+}
+
 #[test]
 fn exchanges_verified_messages_with_roce_send() {
     let [site, _] = match vm_sites() {
@@ -54,8 +63,7 @@ fn exchanges_verified_messages_with_roce_send() {
     answer["gid"] = json!("::ffff:198.51.100.2");
     answer["first_packet"] = json!(0);
     answer["lanes"] = json!([{ "queue_pair": prepared.endpoint().num, "depth": MESSAGES }]);
-    let mut gid = Gid::default();
-    gid.as_mut().raw = told["gid"].as_str().unwrap().parse::<Ipv6Addr>().unwrap().octets();
+    let gid = gid(told["gid"].as_str().unwrap().parse().unwrap());
     let num = number(&told["lanes"][0]["queue_pair"]);
     let mut peer = prepared.handshake(QueuePairEndpoint { num, lid: 0, gid: Some(gid) }).unwrap();
     let slot = |index: usize, len: usize| index * PIECE_BYTES..index * PIECE_BYTES + len;
