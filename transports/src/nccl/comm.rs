@@ -17,8 +17,11 @@ use crate::{Error, Plan, Result};
 /// A request of the plugin's.
 pub(super) type Request = NonNull<c_void>;
 
-/// How long a plugin may take to close a comm before it is abandoned.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a plugin may take to close a comm before it is abandoned. TCPX waits while its daemon
+/// runs `ethtool` for each socket, one at a time for the whole machine.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(8);
+/// A comm that failed may never close.
+const BUSY_CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Keeps small pieces on separate cache lines.
 const SLOT_ALIGNMENT: usize = 64;
@@ -165,7 +168,8 @@ impl Drop for Comm {
             };
             let _ = report.send(closed.is_ok());
         });
-        if outcome.recv_timeout(CLOSE_PATIENCE) == Ok(true) && self.is_quiet {
+        let patience = if self.is_quiet { CLOSE_PATIENCE } else { BUSY_CLOSE_PATIENCE };
+        if outcome.recv_timeout(patience) == Ok(true) && self.is_quiet {
             // SAFETY: the plugin has let go of the memory, and this is the field's last use.
             unsafe { ManuallyDrop::drop(&mut self.slots) };
         }

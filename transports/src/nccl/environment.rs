@@ -10,6 +10,7 @@ pub(super) const THREADS: &str = "NCCL_SOCKET_NTHREADS";
 pub(super) const CHUNK_BYTES: &str = "NCCL_DYNAMIC_CHUNK_SIZE";
 pub(super) const TCPX_INTERFACES: &str = "NCCL_GPUDIRECTTCPX_SOCKET_IFNAME";
 pub(super) const DAEMON_FOLDER: &str = "NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX";
+const REPORT_LIFECYCLE: &str = "NCCL_GPUDIRECTTCPX_REPORT_LIFECYCLE";
 const CHANNELS: &str = "UCCL_TCPX_NUM_CHANNELS";
 
 /// Google's values for A3-high. The plugin's own are 0, which hangs, and 5 seconds.
@@ -38,6 +39,8 @@ pub(super) fn for_plan(host: &Host, plan: &Plan, interface: Option<&str>) -> Vec
         (THREADS, threads.to_string()),
         (SOCKETS_PER_THREAD, (plan.sockets / threads).to_string()),
         (CHUNK_BYTES, chunk_bytes.max(plan.piece_bytes).to_string()),
+        // The daemon exits with the last process that reported to it, which here is one trial's.
+        (REPORT_LIFECYCLE, "0".to_owned()),
     ];
 
     let mut gaps = vec![(
@@ -138,6 +141,7 @@ mod tests {
             ("DYNAMIC_CHUNK_SIZE", "524288"),
             ("GPUDIRECTTCPX_SOCKET_IFNAME", "eth3"),
             ("GPUDIRECTTCPX_CTRL_DEV", "eth0"),
+            ("GPUDIRECTTCPX_REPORT_LIFECYCLE", "0"),
             ("GPUDIRECTTCPX_UNIX_CLIENT_PREFIX", "/run/tcpx"),
             ("GPUDIRECTTCPX_PROGRAM_FLOW_STEERING_WAIT_MICROS", "500000"),
             (
