@@ -2,4 +2,5 @@
 
 pub mod conformance;
 pub mod plugin;
+pub mod restrictions;
 pub mod verbs;

@@ -10,13 +10,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use wirecost_transports::{Error, ErrorKind, Result};
 
 use super::{CountingAllocator, Scenario, Subject, exchange};
+use crate::restrictions::{DEFAULT_MEMLOCK_BYTES, become_ordinary_user};
 
 const JOB_VARIABLE: &str = "WIRECOST_CONFORMANCE_JOB";
 /// A plugin may exit with status 0, so success needs the child's word too.
-const PASSED: &str = "conformance passed";
+const FINISHED: &str = "conformance finished";
 const SKIPPED: &str = "conformance skipped: ";
-const NOBODY: u32 = 65534;
-const DEFAULT_MEMLOCK_BYTES: u64 = 8 << 20;
+const ISOLATED_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The body of the test whose full path, from the crate's name on, is `test_path`.
 ///
@@ -37,12 +37,34 @@ pub fn run(
         Err(reason) => return say_skipped(test, &reason),
     };
     for (index, scenario) in scenarios.iter().enumerate() {
-        if let Some(reason) =
-            exemption(&subject, scenario).or_else(|| spawn(test, &subject, scenario, index))
-        {
+        let in_child = || {
+            let mut environment = subject.backend().environment(&scenario.plan(&subject, 0));
+            environment.extend(subject.environment.iter().cloned());
+            let job = serde_json::to_string(&(&subject, index)).expect("plain data");
+            spawn(test, scenario.name, &job, environment, subject.deadline)
+        };
+        if let Some(reason) = exemption(&subject, scenario).or_else(in_child) {
             say_skipped(&format!("{test} ({})", scenario.name), &reason);
         }
     }
+}
+
+/// Runs the body of the top-level test named `test` in a process of its own, which it may
+/// restrict for good. An error that is not a failure skips the test.
+///
+/// # Panics
+/// When the body does, or fails.
+pub fn isolated(test: &str, body: impl FnOnce() -> Result<()>) {
+    if env::var_os(JOB_VARIABLE).is_some() {
+        conclude(false, body);
+    } else if let Some(reason) = spawn(test, test, "", Vec::new(), ISOLATED_DEADLINE) {
+        say_skipped(test, &reason);
+    }
+}
+
+/// Has the parent of an [`isolated`] test say that it left something out, and why.
+pub fn skip_in_part(reason: &str) {
+    println!("{SKIPPED}{reason}");
 }
 
 /// Writes past the test runner's capture, which would hide the reason.
@@ -65,20 +87,25 @@ fn exemption(subject: &Subject, scenario: &Scenario) -> Option<String> {
 }
 
 /// Returns the reason if the child skipped the scenario.
-fn spawn(test: &str, subject: &Subject, scenario: &Scenario, index: usize) -> Option<String> {
+fn spawn(
+    test: &str,
+    name: &str,
+    job: &str,
+    environment: Vec<(String, String)>,
+    patience: Duration,
+) -> Option<String> {
     let log = tempfile::NamedTempFile::new().expect("a log file");
     let to_log = || log.as_file().try_clone().expect("a second descriptor");
     let mut child = Command::new(env::current_exe().expect("the test binary's path"))
         .args([test, "--exact", "--nocapture", "--include-ignored"])
-        .envs(subject.backend().environment(&scenario.plan(subject, 0)))
-        .envs(subject.environment.iter().cloned())
-        .env(JOB_VARIABLE, serde_json::to_string(&(subject, index)).expect("plain data"))
+        .envs(environment)
+        .env(JOB_VARIABLE, job)
         .stdin(Stdio::null())
         .stdout(to_log())
         .stderr(to_log())
         .spawn()
         .expect("the test binary starts");
-    let deadline = Instant::now() + subject.deadline;
+    let deadline = Instant::now() + patience;
     let status = loop {
         match child.try_wait().expect("the child is ours") {
             Some(status) => break Some(status),
@@ -88,31 +115,36 @@ fn spawn(test: &str, subject: &Subject, scenario: &Scenario, index: usize) -> Op
     };
     let output = fs::read(log.path()).expect("the log is readable");
     let output = String::from_utf8_lossy(&output);
-    let name = scenario.name;
-    let status =
-        status.unwrap_or_else(|| panic!("`{name}` hung for {:?}\n{output}", subject.deadline));
+    let status = status.unwrap_or_else(|| panic!("`{name}` hung for {patience:?}\n{output}"));
     let skipped = output.lines().find_map(|line| line.split_once(SKIPPED));
-    let finished = skipped.is_some() || output.contains(PASSED);
-    assert!(status.success() && finished, "`{name}` failed ({status})\n{output}");
+    assert!(status.success() && output.contains(FINISHED), "`{name}` failed ({status})\n{output}");
     skipped.map(|(_, reason)| reason.to_owned())
 }
 
 fn be_child(subject: &Subject, scenario: &Scenario) {
+    if CountingAllocator::count() == 0 {
+        println!("allocations go unchecked: CountingAllocator is not the global allocator");
+    }
+    conclude(subject.required, || {
+        prepare(subject, scenario)?;
+        exchange(subject, scenario).map(drop)
+    });
+}
+
+fn conclude(required: bool, body: impl FnOnce() -> Result<()>) {
     // The other engines would wait at a barrier for one that panicked.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         report(info);
         process::exit(101);
     }));
-    if CountingAllocator::count() == 0 {
-        println!("allocations go unchecked: CountingAllocator is not the global allocator");
-    }
-    match prepare(subject, scenario).and_then(|()| exchange(subject, scenario)) {
-        Ok(_) => println!("{PASSED}"),
+    match body() {
+        Ok(()) => {}
         Err(error) if error.kind == ErrorKind::Failed => panic!("{error}"),
-        Err(error) if error.kind == ErrorKind::Unavailable && subject.required => panic!("{error}"),
+        Err(error) if error.kind == ErrorKind::Unavailable && required => panic!("{error}"),
         Err(error) => println!("{SKIPPED}{error}"),
     }
+    println!("{FINISHED}");
 }
 
 fn prepare(subject: &Subject, scenario: &Scenario) -> Result<()> {
@@ -124,15 +156,7 @@ fn prepare(subject: &Subject, scenario: &Scenario) -> Result<()> {
         return Err(Error::unsupported(format_args!("the open-file limit is below {needed}")));
     }
     if subject.ordinary_user {
-        let hard = getrlimit(Resource::Memlock).maximum.unwrap_or(u64::MAX);
-        let bytes = Some(hard.min(DEFAULT_MEMLOCK_BYTES));
-        setrlimit(Resource::Memlock, Rlimit { current: bytes, maximum: bytes })
-            .map_err(|errno| Error::os("lower the memlock limit", errno))?;
-        // SAFETY: `setuid` touches no memory of ours, and glibc applies it to every thread.
-        if rustix::process::geteuid().is_root() && unsafe { libc::setuid(NOBODY) } != 0 {
-            let error = io::Error::last_os_error();
-            return Err(Error::unavailable(format_args!("cannot give up root: {error}")));
-        }
+        become_ordinary_user(DEFAULT_MEMLOCK_BYTES)?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ pub mod cases;
 mod child;
 mod driver;
 mod lanes;
+mod pair;
 mod pattern;
 mod scenario;
 mod strangers;
@@ -27,8 +28,9 @@ use serde::{Deserialize, Serialize};
 use wirecost_transports::{Backend, Memory, Site, backends};
 
 pub use allocations::CountingAllocator;
-pub use child::run;
+pub use child::{isolated, run, skip_in_part};
 pub use driver::{Observed, exchange};
+pub use pair::with_peer;
 pub use scenario::{Scenario, Traffic, Twist};
 
 /// A transport under test, and where it runs.
