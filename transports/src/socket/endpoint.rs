@@ -105,6 +105,13 @@ impl Endpoint {
         self.sockets.iter().try_for_each(set).map_err(|e| Error::os(action, e))
     }
 
+    /// Whether the lane's `nth` unsent piece should go with `MSG_MORE`, so that the kernel fills
+    /// whole segments. That delays nothing for long: the next piece is ready to follow at once.
+    #[inline]
+    pub fn more_follows(&self, lane: Lane, nth: usize) -> bool {
+        !self.plan.low_latency && self.outbox.ready(lane, nth + 1).is_some()
+    }
+
     /// Turning Nagle's algorithm off sends the tail that it holds, and every later one.
     pub fn flush(&self) -> Result<()> {
         self.configure("set TCP_NODELAY", |socket| socket.set_tcp_nodelay(true))
@@ -141,6 +148,7 @@ impl Endpoint {
             facts.settings.insert("congestion".into(), name);
         }
         facts.settings.insert("nodelay".into(), self.plan.low_latency.to_string());
+        facts.settings.insert("msg_more".into(), (!self.plan.low_latency).to_string());
         self.outbox.describe(&mut facts);
         self.inbox.describe(&mut facts);
         facts

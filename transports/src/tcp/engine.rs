@@ -30,7 +30,8 @@ pub(super) struct Engine<S> {
 impl<S: Sender> Engine<S> {
     pub fn open(plan: &Plan) -> Result<(Self, Vec<Address>)> {
         let sender = S::new(plan)?;
-        let (end, addresses) = Endpoint::open(plan, S::REFILL, 1)?;
+        let plan = Plan { window: S::useful_window(plan), ..plan.clone() };
+        let (end, addresses) = Endpoint::open(&plan, S::REFILL, 1)?;
         let path = Path { end, sender, receiver: Receiver::Copy };
         Ok((Self { path, scheduler: Scheduler::Unconnected }, addresses))
     }

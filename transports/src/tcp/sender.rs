@@ -8,13 +8,21 @@ use rustix::net::SendFlags;
 use super::Step;
 use crate::memory::{Refill, Unsent};
 use crate::socket::{Endpoint, lost};
-use crate::{CopyRule, Counters, Facts, Lane, Plan, Result, sys};
+use crate::{CopyRule, Counters, Facts, Lane, Memory, Plan, Result, sys};
+
+/// Stays in a core's own cache, beside the kernel's copy of it.
+const CACHED_BYTES: usize = 256 << 10;
 
 pub(super) trait Sender: Sized + 'static {
     const NAME: &'static str;
     const REFILL: Refill = Refill::InPlace;
     /// Whether `send` honours `may_block`, and needs no `reap`.
     const DIRECT: bool = false;
+
+    /// How many pieces of a lane are worth queueing.
+    fn useful_window(plan: &Plan) -> u32 {
+        plan.window
+    }
 
     fn probe() -> Result<()> {
         Ok(())
@@ -79,6 +87,17 @@ impl Sender for Copying {
     const NAME: &'static str = "tcp";
     const DIRECT: bool = true;
 
+    /// The socket's buffer is the real window. A piece that is written long before it is sent
+    /// only leaves the cache, unless the GPU needs that time to write it.
+    fn useful_window(plan: &Plan) -> u32 {
+        match plan.memory {
+            Memory::Host if plan.inspect => {
+                plan.window.min((CACHED_BYTES / plan.piece_bytes).max(1) as u32)
+            }
+            _ => plan.window,
+        }
+    }
+
     fn new(_plan: &Plan) -> Result<Self> {
         Ok(Self)
     }
@@ -91,7 +110,8 @@ impl Sender for Copying {
         piece: Unsent,
         may_block: bool,
     ) -> Result<Step> {
-        let flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
+        let mut flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
+        flags.set(SendFlags::MORE, end.more_follows(lane, 0));
         // SAFETY: a piece that is not sent is not released.
         let result = unsafe { sys::send(&end.sockets[lane], piece, flags) };
         settle(end, lane, piece, result)

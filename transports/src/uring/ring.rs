@@ -6,12 +6,15 @@ use std::{io, thread};
 use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Submitter, cqueue, squeue};
 
+use crate::socket::memlock_limit_bytes;
 use crate::{Error, Lane, Result};
 
 /// `IORING_SEND_ZC_REPORT_USAGE`.
 pub(super) const REPORT_USAGE: u16 = 1 << 3;
-/// Rings count against memlock on recent kernels. This one takes about 130 KiB.
+/// Rings count against memlock on some kernels. This one takes about 130 KiB.
 pub(super) const MAX_ENTRIES: usize = 1024;
+/// Eight times what an entry takes, which leaves room for other rings under a tiny limit.
+const MEMLOCK_BYTES_PER_ENTRY: u64 = 1 << 10;
 /// Notifications and multishot receives make more completions than requests.
 const COMPLETIONS_PER_ENTRY: u32 = 4;
 const MEMLOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -104,7 +107,9 @@ pub(super) fn setup_refused(error: io::Error) -> Error {
 
 impl Ring {
     pub fn new(entries: usize, defer_taskrun: bool) -> Result<Self> {
-        let entries = entries.clamp(8, MAX_ENTRIES).next_power_of_two() as u32;
+        let affordable = memlock_limit_bytes().unwrap_or(u64::MAX) / MEMLOCK_BYTES_PER_ENTRY;
+        let entries =
+            entries.min(affordable as usize).clamp(8, MAX_ENTRIES).next_power_of_two() as u32;
         let ring = patiently(|| build(entries, defer_taskrun)).map_err(setup_refused)?;
         Ok(Self { ring, unfinished: 0, enters: 0 })
     }
@@ -119,6 +124,11 @@ impl Ring {
 
     pub fn enters(&self) -> u64 {
         self.enters
+    }
+
+    /// How many requests one `enter` can submit.
+    pub fn capacity(&self) -> usize {
+        self.ring.params().sq_entries() as usize
     }
 
     /// How many more requests fit before the next `enter`.
