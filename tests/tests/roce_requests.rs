@@ -1,5 +1,9 @@
 //! What the RoCE engines ask of a device, seen by a strict provider that moves no payload.
 
+use std::process::Command;
+use std::{env, thread};
+
+use wirecost_tests::plugin;
 use wirecost_tests::verbs::{
     Ledger, MODES, NullProvider, backend, connect, deadline, plan, transfer,
 };
@@ -154,6 +158,16 @@ fn a_read_of_an_unplanned_length_is_refused() {
 
 #[test]
 fn gpu_memory_goes_by_dma_buf_or_else_peermem() {
+    const IN_CHILD: &str = "WIRECOST_TEST_GPU_CHILD";
+    // The loader reads the path to the stand-in driver only when a process starts.
+    if env::var_os(IN_CHILD).is_none() {
+        let status = Command::new(env::current_exe().unwrap())
+            .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+            .envs(plugin::gpu_environment())
+            .env(IN_CHILD, "1")
+            .status();
+        return assert!(status.unwrap().success());
+    }
     let Some(provider) = NullProvider::install() else { return };
     let open = |refuse_dma_buf, refuse_addresses| {
         provider.replace_ledger(Ledger { refuse_dma_buf, refuse_addresses, ..Default::default() });
@@ -162,10 +176,7 @@ fn gpu_memory_goes_by_dma_buf_or_else_peermem() {
         assert_eq!(settings["inline_bytes"], "0");
         Ok::<_, wirecost_transports::Error>(settings["gpu_registration"].clone())
     };
-    match open(1, 0) {
-        Err(error) if error.kind == ErrorKind::Unavailable => return eprintln!("skipped: {error}"),
-        outcome => assert_eq!(outcome.unwrap(), "peermem"),
-    }
+    assert_eq!(open(1, 0).unwrap(), "peermem");
     let neither = open(1, 1).unwrap_err();
     assert_eq!(neither.kind, ErrorKind::Failed);
     assert!(neither.cause.contains("by dma-buf (") && neither.cause.contains("Bad address"));
