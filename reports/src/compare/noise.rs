@@ -1,12 +1,9 @@
 //! How far two runs of one set-up may lie apart. Everything here is on a logarithmic scale.
 
-use crate::stats::{Moments, welch_half_width};
+use crate::stats::{DRIFT_SHARE, Moments, welch_half_width};
 
 /// The chance that any interval of a comparison misses.
 const FAMILY_ERROR: f64 = 0.05;
-/// Repeats share their run's luck (neighbours, clock rate, memory layout), so they cannot show how
-/// runs differ. A run as a whole is taken to drift by this share of one trial's variance.
-const DRIFT_SHARE: f64 = 0.5;
 /// The most degrees of freedom that a point borrows from the other points of its run.
 const MOST_BORROWED_FREEDOM: f64 = 16.0;
 

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Change, Comparison, Outcome, PointChange};
 use crate::FORMAT_VERSION;
+use crate::document::markdown::escape;
+use crate::format::{number, one_line};
 
 const HEADINGS: [&str; 7] = ["Point", "Measure", "Base", "New", "Change", "Interval", "Outcome"];
 const NUMERIC_COLUMNS: std::ops::Range<usize> = 2..6;
@@ -24,10 +26,7 @@ impl Outcome {
 
 impl Change {
     fn cells(&self) -> [String; 6] {
-        let value = |value: f64| {
-            let decimals = (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize;
-            format!("{value:.decimals$} {}", self.measure.unit())
-        };
+        let value = |value| format!("{} {}", number(value), self.measure.unit());
         let interval = |(low, high)| format!("{} to {}", percent(low), percent(high));
         [
             self.measure.name().into(),
@@ -56,9 +55,8 @@ impl PointChange {
             let outcome = if self.lost.is_some() { "lost" } else { "not compared" };
             lines.insert(0, ["", "", "", "", "", outcome].map(String::from));
         }
-        let names = [printable(&self.point.to_string())]
-            .into_iter()
-            .chain(std::iter::repeat(String::new()));
+        let names =
+            [one_line(&self.point.to_string())].into_iter().chain(std::iter::repeat(String::new()));
         names.zip(lines).map(|(name, cells)| [name].into_iter().chain(cells).collect()).collect()
     }
 
@@ -102,20 +100,20 @@ impl Comparison {
         }
         let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
         let notes = warnings.chain(self.failure_lines()).chain([self.summary()]);
-        notes.fold(table.trim_fmt() + "\n\n", |text, line| text + &printable(&line) + "\n")
+        notes.fold(table.trim_fmt() + "\n\n", |text, line| text + &one_line(&line) + "\n")
     }
 
     /// GitHub's Markdown, for a pull request or a job summary.
     pub fn to_markdown(&self) -> String {
-        let mut text = format!("**{}**\n\n", markdown(&self.summary()));
+        let mut text = format!("**{}**\n\n", escape(&self.summary()));
         let warnings = self.warnings.iter().map(|warning| format!("Warning: {warning}"));
         for note in self.failure_lines().chain(warnings) {
-            text += &format!("- {}\n", markdown(&note));
+            text += &format!("- {}\n", escape(&note));
         }
         text = format!("{}\n\n| {} |\n", text.trim_end(), HEADINGS.join(" | "));
         text += "|---|---|--:|--:|--:|--:|---|\n";
         for mut cells in self.points.iter().flat_map(PointChange::lines) {
-            cells[0] = markdown(&cells[0]);
+            cells[0] = escape(&cells[0]);
             text += &format!("| {} |\n", cells.join(" | "));
         }
         text
@@ -178,17 +176,7 @@ impl Comparison {
     }
 }
 
-/// One line with nothing that a terminal obeys or XML forbids.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
-}
-
 fn xml(text: &str) -> String {
-    let text = printable(text).replace('&', "&amp;");
+    let text = one_line(text).replace('&', "&amp;");
     text.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-fn markdown(text: &str) -> String {
-    let escape = |c: char| "\\`*_[]<>|&~#!$@".contains(c).then_some('\\').into_iter().chain([c]);
-    printable(text).chars().flat_map(escape).collect()
 }

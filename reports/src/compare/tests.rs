@@ -134,7 +134,7 @@ fn text_stays_text_in_every_format() {
         assert!(!text.contains("<b>") && !text.contains('\u{1b}'), "{text}");
     }
     assert!(comparison.to_junit().contains("failures=\"1\""));
-    assert!(comparison.to_markdown().contains("| \\<b\\>\\&\"\\|\\*"));
+    assert!(comparison.to_markdown().contains("| &lt;b&gt;&amp;\"\\|\\*"));
     assert!(!comparison.to_table().contains('\u{1b}'));
     let json: serde_json::Value = serde_json::from_str(&comparison.to_json()).unwrap();
     assert!(json["new"] == hostile && json["passed"] == false);

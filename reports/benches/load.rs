@@ -1,0 +1,81 @@
+//! Loads a million rows, and prints the time and the peak memory: `cargo bench -p wirecost-reports`.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use wirecost_reports::{
+    Conditions, Cost, End, Metric, Point, RESULTS_FILE, ResultsWriter, Row, Status, load,
+};
+
+const ROWS: u32 = 1_000_000;
+const POINTS: u32 = 10_000;
+
+/// Rows with all that a streaming sweep without `--attribute` measures.
+fn write_rows(path: &Path) -> Result<(), Box<dyn Error>> {
+    use Cost::*;
+    let fractions = [ProcCpuS, HostCpuS, UserS, SystemS, SoftirqS, StealS, BusiestThreadShare];
+    let counts = [
+        Cycles,
+        Syscalls,
+        ContextSwitches,
+        PageFaults,
+        NicBytes,
+        BufferBytes,
+        HugePageBytes,
+        MaxRssBytes,
+        Copies,
+    ];
+    let settings = "congestion=cubic cpus=2 interface=eth1 nodelay=false";
+    let conditions = Arc::new(Conditions {
+        path: "network".into(),
+        cycles_source: "estimated".into(),
+        tx_settings: settings.into(),
+        rx_settings: settings.into(),
+        ..Conditions::default()
+    });
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut writer = ResultsWriter::append_to(path)?;
+    for index in 0..ROWS {
+        let point = Point {
+            source: "wirecost".into(),
+            transport: ["tcp", "tcp-zc", "uring", "uring-zc"][index as usize % 4].into(),
+            workload: "stream".into(),
+            size_bytes: Some(64 << (index / 4 % 20)),
+            channels: Some(1 + index % POINTS / 80),
+            ..Point::default()
+        };
+        let mut row = Row::new(point, Status::Ok);
+        (row.repeat, row.conditions) = (1 + index / POINTS, conditions.clone());
+        for metric in [Metric::Seconds, Metric::GbitS, Metric::MsgsS, Metric::OverheadS] {
+            row.figures.set(metric, 1.0 + random.f64());
+        }
+        row.figures.set(Metric::Bytes, f64::from(random.u32(1 << 30..)));
+        for &end in End::ALL {
+            for cost in fractions {
+                row.figures.set_cost(end, cost, random.f64());
+            }
+            for cost in counts {
+                row.figures.set_cost(end, cost, f64::from(random.u32(..1 << 24)));
+            }
+        }
+        writer.write(&row)?;
+    }
+    Ok(())
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join(RESULTS_FILE);
+    write_rows(&path)?;
+    let began = Instant::now();
+    let rows = load(&path)?.rows.len();
+    let elapsed = began.elapsed();
+    let status = fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default();
+    let megabytes = fs::metadata(&path)?.len() / 1_000_000;
+    println!("{rows} rows, {megabytes} MB: {elapsed:.2?}, peak memory {}", peak.trim());
+    Ok(())
+}
