@@ -1,4 +1,46 @@
-//! The wirecost harness.
+//! The `wirecost` command as a library, for programs that add transports of their own.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     let backends = wirecost_transports::backends(); // and any of your own
+//!     wirecost::main(&backends)
+//! }
+//! ```
+#![allow(clippy::needless_doctest_main)]
 
-pub mod host;
-pub mod measure;
+mod agent;
+mod cli;
+mod commands;
+mod console;
+mod control;
+mod host;
+mod limits;
+mod measure;
+mod needs;
+mod signals;
+mod spec;
+mod sweep;
+mod worker;
+mod workload;
+
+pub use cli::main;
+
+/// For this project's own tests, benchmarks and fuzz targets. No part of the stable interface.
+#[doc(hidden)]
+pub mod internals {
+    pub mod control {
+        pub use crate::control::{frame, greeting, messages};
+    }
+    pub mod host {
+        pub use crate::host::*;
+    }
+    pub mod measure {
+        pub use crate::measure::*;
+    }
+    pub mod spec {
+        pub use crate::spec::*;
+    }
+    pub mod workload {
+        pub use crate::workload::*;
+    }
+}

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use wirecost::measure::{Attribution, Meter, memcpy_gbyte_s};
+use wirecost::internals::measure::{Attribution, Meter, memcpy_gbyte_s};
 
 const COPY: usize = 0;
 const USER: usize = 6;
@@ -56,7 +56,7 @@ fn cpu_time_is_that_of_the_load_inside_the_window() {
     let Some(host_busy_s) = usage.host_busy_s else {
         return eprintln!("skipped host CPU: this sandbox's /proc/stat does not follow the clock");
     };
-    let capacity_s = usage.seconds * f64::from(wirecost::host::describe().cpus);
+    let capacity_s = usage.seconds * f64::from(wirecost::internals::host::describe().cpus);
     let least_s = 0.27 - usage.steal_s.unwrap();
     assert!((least_s..capacity_s * 1.1).contains(&host_busy_s), "{usage:?}");
 }

@@ -17,5 +17,5 @@ pub use describe::describe;
 pub use interfaces::{Interface, address_of, interface_of, interfaces};
 pub(crate) use nic::{NicCounters, NicReading};
 pub(crate) use processor::{cpu_field, cpu_mhz};
-pub use resources::Resources;
+pub use resources::{Resources, raise_limit};
 pub use topology::{GpuPlace, Topology};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::files::{kib_field_bytes, read_number};
@@ -28,6 +28,12 @@ impl Resources {
             memlock_bytes: getrlimit(Resource::Memlock).current,
         }
     }
+}
+
+/// Raises this process's soft limit to its hard one.
+pub fn raise_limit(resource: Resource) {
+    let most = getrlimit(resource).maximum;
+    let _ = setrlimit(resource, Rlimit { current: most, maximum: most });
 }
 
 /// The names that one version of cgroups uses.

@@ -1,0 +1,224 @@
+//! One controller's session with an agent.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader};
+use std::net::IpAddr;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+use wirecost_transports::{Error, Site};
+
+use super::child::{News, WorkerProcess};
+use super::{AgentSettings, find_backend};
+use crate::control::messages::{
+    Assignment, Description, Order, Reply, Request, Response, Slot, Task, Work,
+};
+use crate::control::{BEAT_INTERVAL, Outlet, frame};
+use crate::host::{self, Resources, Topology};
+use crate::needs::Needs;
+use crate::workload::Role;
+use crate::{limits, measure};
+
+const IDLE_SPAN: Duration = Duration::from_millis(300);
+const MEMCPY_WORKING_SETS: [u64; 4] = [64 << 10, 1 << 20, 16 << 20, 512 << 20];
+/// A worker that is stuck in a driver cannot be killed, and must not keep the agent busy.
+const LAST_WORKERS_DEADLINE: Duration = Duration::from_secs(4);
+
+enum Event {
+    Request(io::Result<Request>),
+    /// With the slot and the number of the trial that the worker belongs to.
+    Worker(Slot, u64, News),
+}
+
+struct Session<'a> {
+    ip: IpAddr,
+    settings: &'a AgentSettings,
+    outlet: Outlet,
+    events: SyncSender<Event>,
+    workers: HashMap<Slot, WorkerProcess>,
+    /// Processes that are not gone yet, dismissed ones included.
+    alive: usize,
+    /// Rises when the workers of a trial are gone, or given up on.
+    trial: u64,
+    reaping: bool,
+    /// What the host had before this trial's first worker, and what its workers need.
+    budget: Option<(Resources, Needs)>,
+}
+
+/// Serves the controller on `socket` until it leaves; data uses `ip` unless an interface is named.
+/// No worker outlives the call. Returns what the controller did, as the end of a sentence.
+pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> String {
+    let (events, inbox) = mpsc::sync_channel(16);
+    let open = || -> io::Result<Outlet> {
+        let outlet = Outlet::new(socket, Response::Beat)?;
+        let (mut reader, events) = (BufReader::new(socket.try_clone()?), events.clone());
+        thread::Builder::new().spawn(move || {
+            loop {
+                let request = frame::read(&mut reader);
+                let last = request.is_err();
+                if events.send(Event::Request(request)).is_err() || last {
+                    return;
+                }
+            }
+        })?;
+        Ok(outlet)
+    };
+    let outlet = match open() {
+        Ok(outlet) => outlet,
+        Err(error) => return format!("could not be served: {error}"),
+    };
+    let workers = HashMap::new();
+    let mut session = Session {
+        ip,
+        settings,
+        outlet,
+        events,
+        workers,
+        alive: 0,
+        trial: 0,
+        reaping: false,
+        budget: None,
+    };
+    let error = session.serve(&inbox);
+    let was_idle = session.alive == 0;
+    session.workers.clear();
+    let deadline = Instant::now() + LAST_WORKERS_DEADLINE;
+    while session.alive > 0 {
+        match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(Event::Worker(_, _, News::Gone(_))) => session.alive -= 1,
+            Ok(_) => {}
+            Err(_) => break,
+        }
+    }
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof if was_idle => "has left".into(),
+        _ => frame::describe_loss(&error),
+    }
+}
+
+impl Session<'_> {
+    fn serve(&mut self, inbox: &Receiver<Event>) -> io::Error {
+        let mut last_beat = Instant::now();
+        loop {
+            match inbox.recv_timeout(BEAT_INTERVAL) {
+                Ok(Event::Request(Ok(request))) => self.handle(request),
+                Ok(Event::Request(Err(error))) => return error,
+                Ok(Event::Worker(slot, trial, news)) => self.pass_on(slot, trial, news),
+                Err(_) => {}
+            }
+            if self.reaping && self.alive == 0 {
+                self.next_trial();
+                self.outlet.send(&Response::Reaped);
+            }
+            if last_beat.elapsed() >= BEAT_INTERVAL {
+                last_beat = Instant::now();
+                self.workers.values().for_each(|worker| worker.tell(&Order::Beat));
+            }
+        }
+    }
+
+    fn next_trial(&mut self) {
+        (self.trial, self.reaping, self.budget) = (self.trial + 1, false, None);
+    }
+
+    fn pass_on(&mut self, slot: Slot, trial: u64, news: News) {
+        self.alive -= usize::from(matches!(news, News::Gone(_)));
+        match news {
+            _ if trial != self.trial => {}
+            News::Said(reply) => self.outlet.send(&Response::Worker(slot, reply)),
+            News::Gone(Some(cause)) => self.outlet.send(&Response::Died(slot, cause)),
+            News::Gone(None) => {}
+        }
+    }
+
+    fn handle(&mut self, request: Request) {
+        let response = match request {
+            Request::Beat => return,
+            Request::Describe(congestion) => {
+                Response::Description(Box::new(describe(self.ip, congestion.as_deref())))
+            }
+            Request::MeasureIdle => Response::IdleBusyCores(measure::idle_busy_cores(IDLE_SPAN)),
+            Request::MeasureMemcpy => {
+                let room_bytes = Resources::read().available_memory_bytes / 4;
+                let sets = MEMCPY_WORKING_SETS.into_iter().filter(|&bytes| bytes <= room_bytes);
+                Response::Memcpy(
+                    sets.map(|bytes| (bytes, measure::memcpy_gbyte_s(bytes as usize))).collect(),
+                )
+            }
+            Request::Spawn(slot, task) => match self.spawn(slot, *task) {
+                Ok(()) => return,
+                Err(error) => Response::Worker(slot, Reply::Failed(error)),
+            },
+            Request::Tell(slot, order) => {
+                self.workers.get(&slot).inspect(|worker| worker.tell(&order));
+                return;
+            }
+            Request::Reap => {
+                self.workers.clear();
+                self.reaping = true;
+                return;
+            }
+        };
+        self.outlet.send(&response);
+    }
+
+    fn spawn(&mut self, slot: Slot, Task { site, work }: Task) -> Result<(), Error> {
+        if self.reaping {
+            self.next_trial();
+        }
+        if self.alive >= limits::WORKERS || self.workers.contains_key(&slot) {
+            return Err(Error::failed(format!(
+                "an agent runs at most {} workers",
+                limits::WORKERS
+            )));
+        }
+        let ip = match &site.interface {
+            Some(name) => host::address_of(name, self.ip.is_ipv6()).map_err(Error::failed)?,
+            None => self.ip,
+        };
+        let site = Site {
+            ip,
+            interface: site.interface,
+            congestion: site.congestion,
+            rdma: site.rdma,
+            plugin: self.settings.plugin.clone(),
+            gpu: site.gpu,
+        };
+        let mut environment = Vec::new();
+        if let Work::Trial(job) = &work {
+            job.validate().map_err(Error::failed)?;
+            let backend = find_backend(&self.settings.backends, &job.point.transport)?;
+            let plans = Role::new(job, backend)?.plans(&site);
+            let (resources, needs) =
+                self.budget.get_or_insert_with(|| (Resources::read(), Needs::default()));
+            *needs = needs.plus(Needs::of(&job.point, &plans, backend)?);
+            needs.fit(resources)?;
+            environment = backend.environment(&plans[0]);
+        }
+        let (events, trial) = (self.events.clone(), self.trial);
+        let report = move |news: News| drop(events.send(Event::Worker(slot, trial, news)));
+        let worker = WorkerProcess::spawn(&Assignment { site, work }, environment, report)
+            .map_err(|error| Error::os("start a worker process", error))?;
+        self.workers.insert(slot, worker);
+        self.alive += 1;
+        Ok(())
+    }
+}
+
+fn describe(ip: IpAddr, congestion: Option<&str>) -> Description {
+    let takes = |name: &str| {
+        let socket = Socket::new(Domain::for_address((ip, 0).into()), Type::STREAM, None);
+        socket.and_then(|socket| socket.set_tcp_congestion(name.as_bytes())).is_ok()
+    };
+    Description {
+        host: host::describe(),
+        topology: Topology::discover(),
+        resources: Resources::read(),
+        ip,
+        interface: host::interface_of(ip),
+        interfaces: host::interfaces().into_iter().flatten().map(|nic| nic.name).collect(),
+        takes_congestion: congestion.is_none_or(takes),
+    }
+}

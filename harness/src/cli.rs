@@ -1,0 +1,52 @@
+//! The command line, and the exit status.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use wirecost_transports::Backend;
+
+use crate::console::tell;
+use crate::sweep::CannotRun;
+use crate::{commands, worker};
+
+const BAD_INPUT: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  wirecost sweep                      every transport that runs here, on loopback
+  wirecost sweep --peer node2         the same against `wirecost serve` on node2
+  wirecost sweep --preset smoke       a short, verified sweep for CI";
+
+/// Compares kernel TCP with kernel-bypass transports: speed, copies and CPU cost
+#[derive(Debug, Parser)]
+#[command(name = "wirecost", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a sweep, then write its results and report
+    Sweep(commands::sweep::SweepArgs),
+    /// Run the agent that sweeps from other hosts talk to
+    Serve(commands::serve::ServeArgs),
+    #[command(hide = true)]
+    Worker,
+}
+
+/// Runs the `wirecost` command line over these transports.
+///
+/// Call it first thing in a program's `main`: each end of a trial is that same program, started
+/// again as a worker.
+pub fn main(backends: &[&'static dyn Backend]) -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Sweep(args) => commands::sweep::run(args, backends),
+        Command::Serve(args) => commands::serve::run(args, backends),
+        Command::Worker => worker::run(backends),
+    };
+    outcome.unwrap_or_else(|error| {
+        tell(format_args!("error: {error:#}"));
+        if error.is::<CannotRun>() { ExitCode::FAILURE } else { BAD_INPUT.into() }
+    })
+}

@@ -1,0 +1,52 @@
+//! The writing half of a control connection.
+
+use std::io;
+use std::net::Shutdown;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use serde::Serialize;
+use socket2::Socket;
+
+use super::{BEAT_INTERVAL, SILENCE_LIMIT, frame, locked};
+
+/// Sends messages, and a beat at every interval until it is dropped.
+pub struct Outlet {
+    socket: Arc<Mutex<Socket>>,
+    _stop_beats: Sender<()>,
+}
+
+impl Outlet {
+    /// Also gives reads and writes on `socket` their deadline.
+    pub fn new(socket: &Socket, beat: impl Serialize + Send + 'static) -> io::Result<Self> {
+        socket.set_read_timeout(Some(SILENCE_LIMIT))?;
+        socket.set_write_timeout(Some(SILENCE_LIMIT))?;
+        let socket = Arc::new(Mutex::new(socket.try_clone()?));
+        let (stop_beats, stopped) = mpsc::channel();
+        let beating = Arc::downgrade(&socket);
+        thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(BEAT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                beating.upgrade().inspect(|socket| send(socket, &beat));
+            }
+        })?;
+        Ok(Self { socket, _stop_beats: stop_beats })
+    }
+
+    pub fn send(&self, message: &impl Serialize) {
+        send(&self.socket, message);
+    }
+
+    /// Tells the other party that nothing more will come.
+    pub fn close(self) {
+        let _ = locked(&self.socket).shutdown(Shutdown::Write);
+    }
+}
+
+/// A write that fails may leave half a frame, so it ends the connection; the reader reports it.
+fn send(socket: &Mutex<Socket>, message: &impl Serialize) {
+    let socket = locked(socket);
+    if frame::write(&*socket, message).is_err() {
+        let _ = socket.shutdown(Shutdown::Both);
+    }
+}

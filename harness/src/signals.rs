@@ -1,0 +1,68 @@
+//! The few signals that wirecost handles. Every handler only sets a flag.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libc::c_int;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static CONTINUED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn note(signal: c_int) {
+    match signal {
+        libc::SIGCONT => CONTINUED.store(true, Ordering::Relaxed),
+        libc::SIGINT | libc::SIGTERM | libc::SIGHUP => INTERRUPTED.store(true, Ordering::Relaxed),
+        _ => {}
+    }
+}
+
+fn handle(signal: c_int, flags: c_int) {
+    // SAFETY: an all-zero `sigaction` is valid, and `note` only stores to atomics.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        // Under `nohup` a hang-up is ignored, and must stay so.
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
+            action.sa_sigaction = note as *const () as usize;
+            action.sa_flags = flags;
+            libc::sigaction(signal, &raw const action, std::ptr::null_mut());
+        }
+    }
+}
+
+/// Lets a sweep end in good order on the first Ctrl-C. A second one kills it.
+pub fn catch_interrupts() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        handle(signal, libc::SA_RESETHAND | libc::SA_RESTART);
+    }
+    // A file size limit then gives an error, as a full disk does.
+    handle(libc::SIGXFSZ, libc::SA_RESTART);
+}
+
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// Prepares a worker for [`was_stopped`] and [`wake`].
+pub fn prepare_worker() {
+    handle(libc::SIGCONT, libc::SA_RESTART);
+    handle(libc::SIGUSR1, 0);
+}
+
+/// Whether this process has been stopped and continued, however briefly.
+pub fn was_stopped() -> bool {
+    CONTINUED.load(Ordering::Relaxed)
+}
+
+/// Ends the system call that a thread sleeps in.
+pub fn wake<T>(thread: &std::thread::JoinHandle<T>) {
+    use std::os::unix::thread::JoinHandleExt;
+    // SAFETY: the handle keeps the thread's id valid until it is joined.
+    unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGUSR1) };
+}
+
+/// Ends the process without the exit handlers of loaded libraries, which may hang or crash while
+/// their threads still run.
+pub fn exit_now(status: c_int) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}

@@ -1,0 +1,131 @@
+//! Spec files and presets: TOML whose keys are the flags' names.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use toml::{Table, Value};
+
+use super::floor::BOUND_KEYS;
+use super::keys::{self, Kind};
+use super::layer::{Layer, choose};
+use crate::limits;
+
+const PRESETS: &[(&str, &str)] = &[
+    ("quick", include_str!("../../presets/quick.toml")),
+    ("smoke", include_str!("../../presets/smoke.toml")),
+    ("full", include_str!("../../presets/full.toml")),
+    ("copies", include_str!("../../presets/copies.toml")),
+    ("a3-high", include_str!("../../presets/a3-high.toml")),
+    ("a3-high-mesh", include_str!("../../presets/a3-high-mesh.toml")),
+    ("llm", include_str!("../../presets/llm.toml")),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct SpecFile {
+    pub top: Layer,
+    /// `[[group]]` tables: each is swept on its own, over the top-level axes.
+    pub groups: Vec<Layer>,
+    /// `[[floor]]` tables.
+    pub floors: Vec<Layer>,
+}
+
+impl SpecFile {
+    pub fn preset(name: &str) -> Result<(&'static str, Self)> {
+        let (name, text) = choose(name, PRESETS, |(name, _)| name)?;
+        Ok((name, Self::parse(text.as_bytes(), &format!("the preset {name}"))?))
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(limits::SPEC_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read the spec {}", path.display()))?;
+        Self::parse(&bytes, &path.display().to_string())
+    }
+
+    pub fn parse(bytes: &[u8], origin: &str) -> Result<Self> {
+        ensure!(
+            bytes.len() as u64 <= limits::SPEC_FILE_BYTES,
+            "{origin} is above the limit of 1 MiB for a spec; is it the right file?"
+        );
+        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        let table: Table = text.parse().with_context(|| {
+            format!("{origin} is not TOML; write `key = \"value\"`, with text in straight quotes")
+        })?;
+        let axes = || keys::all().filter(|key| key.kind == Kind::Axis).map(|key| key.name);
+        let mut spec = Self::default();
+        let mut top = Table::new();
+        for (key, value) in table {
+            match key.to_ascii_lowercase().as_str() {
+                "group" => spec.groups.extend(tables(value, "group", origin, axes())?),
+                "floor" => {
+                    spec.floors.extend(tables(value, "floor", origin, axes().chain(BOUND_KEYS))?);
+                }
+                _ => drop(top.insert(key, value)),
+            }
+        }
+        let known: Vec<&str> = keys::all().map(|key| key.name).collect();
+        spec.top = layer(top, &known, origin.into())?;
+        Ok(spec)
+    }
+}
+
+fn tables(
+    value: Value,
+    name: &str,
+    origin: &str,
+    known: impl Iterator<Item = &'static str>,
+) -> Result<Vec<Layer>> {
+    let known: Vec<&str> = known.collect();
+    let items = match value {
+        Value::Array(items) => items,
+        single => vec![single],
+    };
+    let read = |(index, item): (usize, Value)| match item {
+        Value::Table(table) => {
+            layer(table, &known, format!("[[{name}]] {} of {origin}", index + 1).into())
+        }
+        _ => bail!("`{name}` in {origin} must be a table; start it with [[{name}]]"),
+    };
+    items.into_iter().enumerate().map(read).collect()
+}
+
+fn layer(table: Table, known: &[&'static str], origin: Arc<str>) -> Result<Layer> {
+    let mut layer = Layer::default();
+    for (written, value) in table {
+        let name = written.to_ascii_lowercase().replace('_', "-");
+        let Some(&key) = known.iter().find(|&&key| key == name) else {
+            bail!("unknown key `{written}` in {origin}; {}", hint(&name, known));
+        };
+        ensure!(!layer.has(key), "`{key}` stands twice in {origin}; keep one");
+        let items = match value {
+            Value::Array(items) => items,
+            single => vec![single],
+        };
+        let text = |item: Value| match item {
+            Value::String(text) => Ok(text),
+            Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(item.to_string()),
+            _ => bail!("`{key}` in {origin} takes text, a number or a list of those"),
+        };
+        layer.insert(
+            key,
+            items.into_iter().map(text).collect::<Result<_>>()?,
+            Some(origin.clone()),
+        );
+    }
+    Ok(layer)
+}
+
+fn hint(name: &str, known: &[&str]) -> String {
+    if keys::all().any(|key| key.name == name) {
+        return "it applies to the whole sweep, so move it above the first [[table]]".into();
+    }
+    let closest = known.iter().map(|key| (strsim::damerau_levenshtein(name, key), key)).min();
+    match closest {
+        Some((distance, key)) if distance <= 2 => format!("did you mean `{key}`?"),
+        _ => format!("the keys are {}", known.join(", ")),
+    }
+}

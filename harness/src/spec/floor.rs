@@ -1,0 +1,62 @@
+//! Floors turn a sweep into an acceptance test.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use wirecost_reports::{Metric, Row, Status};
+use wirecost_transports::Backend;
+
+use super::axes::Axes;
+use super::layer::Layer;
+use super::units;
+
+pub const BOUND_KEYS: [&str; 4] = ["min-rate", "min-msgs-s", "max-rtt", "max-rtt-p99"];
+
+/// Bounds on the mean of every point that `points` selects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Floor {
+    pub points: Axes,
+    min_gbit_s: Option<f64>,
+    min_msgs_s: Option<f64>,
+    max_rtt_p50_us: Option<f64>,
+    max_rtt_p99_us: Option<f64>,
+}
+
+impl Floor {
+    pub fn read(layer: &Layer, backends: &[&'static dyn Backend]) -> Result<Self> {
+        ensure!(
+            BOUND_KEYS.iter().any(|key| layer.has(key)),
+            "a [[floor]] sets no bound; add one of {}",
+            BOUND_KEYS.join(", ")
+        );
+        let micros = |text: &str| Ok(units::duration(text)?.as_nanos() as f64 / 1e3);
+        Ok(Self {
+            points: Axes::read(layer, backends)?,
+            min_gbit_s: layer
+                .value("min-rate", |text| Ok(units::rate_bit_s(text)? as f64 / 1e9))?,
+            min_msgs_s: layer.value("min-msgs-s", |text| Ok(units::count(text)? as f64))?,
+            max_rtt_p50_us: layer.value("max-rtt", micros)?,
+            max_rtt_p99_us: layer.value("max-rtt-p99", micros)?,
+        })
+    }
+
+    /// What the trials of one point miss, in words. A figure that was not measured is a miss.
+    pub fn missed_by(&self, trials: &[&Row]) -> Vec<String> {
+        let bounds = [
+            (self.min_gbit_s, Metric::GbitS, "at least"),
+            (self.min_msgs_s, Metric::MsgsS, "at least"),
+            (self.max_rtt_p50_us, Metric::RttP50Us, "at most"),
+            (self.max_rtt_p99_us, Metric::RttP99Us, "at most"),
+        ];
+        let miss = |(bound, metric, side): (Option<f64>, Metric, &str)| {
+            let bound = bound?;
+            let ok = trials.iter().filter(|row| row.status == Status::Ok);
+            let values: Vec<f64> = ok.filter_map(|row| row.figures.get(metric)).collect();
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let met = if side == "at least" { mean >= bound } else { mean <= bound };
+            let found =
+                if values.is_empty() { "not measured".into() } else { format!("{mean:.3}") };
+            (!met).then(|| format!("{} is {found}, and must be {side} {bound}", metric.name()))
+        };
+        bounds.into_iter().filter_map(miss).collect()
+    }
+}

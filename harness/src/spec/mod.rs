@@ -1,0 +1,248 @@
+//! What a sweep runs: a preset, under a spec file, under the flags.
+
+mod axes;
+mod file;
+mod floor;
+mod keys;
+mod layer;
+mod point;
+mod units;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use wirecost_transports::{Backend, RdmaSettings};
+
+pub use self::axes::Axes;
+pub use self::file::SpecFile;
+pub use self::floor::Floor;
+pub use self::layer::Layer;
+use self::layer::choose;
+use self::point::within;
+pub use self::point::{Model, Point, Workload};
+use crate::{host, limits};
+
+/// A cloud machine type whose layout and published rates are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Machine {
+    #[serde(rename = "a3-high")]
+    A3High,
+}
+
+/// Where the user wants one end to run. What is empty is chosen from the host's topology.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EndSpec {
+    pub cpus: Vec<usize>,
+    pub interfaces: Vec<String>,
+    pub gpus: Vec<u32>,
+    pub rdma: RdmaSettings,
+}
+
+/// Everything that decides what a sweep measures, with the defaults filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub preset: Option<String>,
+    pub groups: Vec<Axes>,
+    pub model: Model,
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    #[serde(with = "humantime_serde")]
+    pub warmup: Duration,
+    #[serde(with = "humantime_serde")]
+    pub setup_timeout: Duration,
+    pub repeats: u32,
+    pub until: Option<f64>,
+    pub max_repeats: u32,
+    pub seed: u64,
+    pub verify: bool,
+    pub attribute: bool,
+    pub all_pairs: bool,
+    pub congestion: Option<String>,
+    pub machine: Option<Machine>,
+    pub tx: EndSpec,
+    pub rx: EndSpec,
+    pub floors: Vec<Floor>,
+}
+
+fn number(layer: &Layer, key: &str, least: u64, most: u64) -> Result<Option<u32>> {
+    layer.value(key, |text| Ok(within(key, units::count(text)?, least, most)? as u32))
+}
+
+impl EndSpec {
+    fn read(layer: &Layer, prefix: &str) -> Result<Self> {
+        let key = |name: &str| format!("{prefix}{name}");
+        let byte = |key: &str, least: u64| -> Result<Option<u8>> {
+            Ok(number(layer, key, least, 255)?.map(|value| value as u8))
+        };
+        let gpu = |item: &str| Ok(vec![within("GPU", units::count(item)?, 0, 255)? as u32]);
+        let mtu = |text: &str| {
+            let bytes = units::size_bytes(text)?;
+            ensure!(
+                bytes.is_power_of_two() && (256..=4096).contains(&bytes),
+                "`{text}` is no RDMA MTU; choose from 256, 512, 1024, 2048, 4096"
+            );
+            Ok(bytes as u32)
+        };
+        Ok(Self {
+            cpus: layer.joined(&key("cpus"), host::parse_cpu_list)?.unwrap_or_default(),
+            interfaces: layer.texts(&key("interface"))?,
+            gpus: layer.list(&key("gpu"), gpu)?.unwrap_or_default(),
+            rdma: RdmaSettings {
+                device: layer.text(&key("rdma-device"))?,
+                port: byte(&key("rdma-port"), 1)?,
+                gid_index: byte(&key("gid-index"), 0)?,
+                mtu_bytes: layer.value(&key("rdma-mtu"), mtu)?,
+                traffic_class: byte(&key("traffic-class"), 0)?.or(byte("traffic-class", 0)?),
+            },
+        })
+    }
+}
+
+impl Spec {
+    /// Lays `flags` over `file` over the preset, and refuses any bad value by name.
+    pub fn resolve(
+        file: &SpecFile,
+        flags: &Layer,
+        backends: &[&'static dyn Backend],
+    ) -> Result<Self> {
+        let user = file.top.under(flags);
+        let (preset_name, preset) = match user.value("preset", SpecFile::preset)? {
+            Some((name, preset)) => (Some(name), preset),
+            None if user.names_an_axis() || !file.groups.is_empty() => (None, SpecFile::default()),
+            None => SpecFile::preset("quick").map(|(name, preset)| (Some(name), preset))?,
+        };
+        let group_layers: Vec<Layer> = match (file.groups.as_slice(), preset.groups.as_slice()) {
+            ([], []) => vec![preset.top.under(&user)],
+            ([], groups) => {
+                groups.iter().map(|group| preset.top.under(group).under(&user)).collect()
+            }
+            (groups, _) => {
+                let top = preset.top.under(&file.top);
+                groups.iter().map(|group| top.under(group).under(flags)).collect()
+            }
+        };
+        let default_sizes = Axes::read(&SpecFile::preset("quick")?.1.top, backends)?.size_bytes;
+        let mut groups: Vec<Axes> = Vec::new();
+        let mut combinations: u64 = 0;
+        for layer in &group_layers {
+            let mut axes = Axes::read(layer, backends)?;
+            if axes.size_bytes.is_empty() {
+                axes.size_bytes.clone_from(&default_sizes);
+            }
+            let transports = axes.transport.len().max(1) as u64;
+            combinations =
+                combinations.saturating_add(axes.combinations().saturating_mul(transports));
+            too_many_points(combinations)?;
+            groups.push(axes);
+        }
+
+        let layer = preset.top.under(&user);
+        let span = |key: &str, default_ms: u64| -> Result<Duration> {
+            Ok(layer.value(key, units::duration)?.unwrap_or(Duration::from_millis(default_ms)))
+        };
+        let element_bytes = layer.value("element-size", |text| match units::size_bytes(text)? {
+            bytes @ (1 | 2 | 4) => Ok(bytes as u32),
+            _ => anyhow::bail!("`{text}` is no element size; choose from 1, 2, 4"),
+        })?;
+        let floors = file.floors.iter().map(|floor| Floor::read(floor, backends));
+        let spec = Self {
+            preset: preset_name.map(str::to_owned),
+            groups,
+            model: Model {
+                layers: number(&layer, "layers", 1, limits::LAYERS)?.unwrap_or(32),
+                hidden_size: number(&layer, "hidden-size", 1, 1 << 20)?.unwrap_or(4096),
+                tokens: number(&layer, "tokens", 1, 1 << 20)?.unwrap_or(1),
+                element_bytes: element_bytes.unwrap_or(2),
+            },
+            duration: span("duration", 500)?,
+            warmup: span("warmup", 100)?,
+            setup_timeout: span("setup-timeout", 8000)?,
+            repeats: number(&layer, "repeats", 1, limits::REPEATS)?.unwrap_or(3),
+            until: layer.value("until", units::share)?,
+            max_repeats: number(&layer, "max-repeats", 1, limits::REPEATS)?.unwrap_or(20),
+            seed: layer.value("seed", units::count)?.unwrap_or(1),
+            verify: layer.switch("verify")?,
+            attribute: layer.switch("attribute")?,
+            all_pairs: layer.switch("all-pairs")?,
+            congestion: layer.text("congestion")?.map(|name| name.to_ascii_lowercase()),
+            machine: layer
+                .value("machine", |text| choose(text, &[Machine::A3High], |_| "a3-high"))?,
+            tx: EndSpec::read(&layer, "")?,
+            rx: EndSpec::read(&layer, "peer-")?,
+            floors: floors.collect::<Result<_>>()?,
+        };
+        ensure!(spec.duration >= Duration::from_millis(1), "--duration must be 1ms or more");
+        ensure!(!spec.setup_timeout.is_zero(), "--setup-timeout must be above zero");
+        Ok(spec)
+    }
+
+    /// The spec in a `run.json`, which a user may have edited.
+    pub fn from_stored(stored: serde_json::Value) -> Result<Self> {
+        let spec: Self = serde_json::from_value(stored)?;
+        too_many_points(spec.groups.iter().map(Axes::combinations).fold(0, u64::saturating_add))?;
+        ensure!(!spec.groups.is_empty(), "it has no group");
+        within("repeats", spec.repeats.max(spec.max_repeats).into(), 1, limits::REPEATS)?;
+        let longest = spec.duration.max(spec.warmup).max(spec.setup_timeout);
+        ensure!(longest <= limits::DURATION, "one of its times is above the limit of 24 hours");
+        Ok(spec)
+    }
+
+    /// Whether `layer` says anything about what to measure.
+    pub fn is_shaped_by(layer: &Layer) -> bool {
+        layer.keys().any(|key| !keys::is_about_invocation(key))
+    }
+
+    /// Whether the user or the preset asked for this transport by name.
+    pub fn names(&self, transport: &str) -> bool {
+        self.groups.iter().any(|axes| axes.transport.iter().any(|name| name == transport))
+    }
+
+    /// Whether some group leaves the choice of transports to the hosts.
+    pub fn takes_any_transport(&self) -> bool {
+        self.groups.iter().any(|axes| axes.transport.is_empty())
+    }
+
+    /// Every distinct point. Groups that name no transport get those that `can_run`.
+    pub fn points(
+        &self,
+        backends: &[&'static dyn Backend],
+        can_run: impl Fn(&str) -> bool,
+        hosts: usize,
+    ) -> Result<Vec<Point>> {
+        let mut seen = HashSet::new();
+        let mut points = Vec::new();
+        for axes in &self.groups {
+            for backend in backends {
+                let name = backend.name();
+                let named = axes.transport.iter().any(|transport| transport == name);
+                if named || (axes.transport.is_empty() && can_run(name)) {
+                    let spanned = axes.points(*backend, self.model, hosts)?;
+                    points.extend(spanned.into_iter().filter(|point| seen.insert(point.clone())));
+                    too_many_points(points.len() as u64)?;
+                }
+            }
+        }
+        for (index, floor) in self.floors.iter().enumerate() {
+            ensure!(
+                points.iter().any(|point| floor.points.select(point)),
+                "[[floor]] {} selects no point of the sweep; give it values that the sweep has",
+                index + 1
+            );
+        }
+        Ok(points)
+    }
+}
+
+fn too_many_points(points: u64) -> Result<()> {
+    ensure!(
+        points <= limits::POINTS,
+        "the sweep has {points} points or more, above the limit of {}; shorten an axis",
+        limits::POINTS
+    );
+    Ok(())
+}

@@ -1,0 +1,276 @@
+//! The hosts of a sweep, and the controller's sessions with their agents.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use wirecost_reports::Host;
+use wirecost_transports::Error;
+
+use crate::agent::AgentSettings;
+use crate::control::messages::{Description, Reply, Request, Response, SiteChoice, Task, Work};
+use crate::control::{AgentAddress, AgentLink, Exchange, Heard};
+use crate::spec::Spec;
+use crate::{limits, signals};
+
+/// A worker gives up on a probe before this.
+const PROBE_DEADLINE: Duration = Duration::from_secs(60);
+
+/// The hosts that a sweep runs on, in order. The first sends.
+#[derive(Clone, Debug, Default)]
+pub struct Hosts {
+    /// Whether this host comes before the agents.
+    pub local: bool,
+    pub agents: Vec<AgentAddress>,
+}
+
+impl Hosts {
+    /// With no agent or one, this host takes part. More are driven from here.
+    pub fn of_peers(agents: Vec<AgentAddress>) -> Self {
+        Self { local: agents.len() < 2, agents }
+    }
+
+    pub fn count(&self) -> usize {
+        usize::from(self.local) + self.agents.len()
+    }
+}
+
+/// One host.
+pub struct Node {
+    pub label: String,
+    /// None for a host that has never answered.
+    pub description: Option<Description>,
+    /// The session, or why there is none.
+    link: Result<AgentLink, String>,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    Local(IpAddr),
+    Agent(AgentAddress),
+}
+
+impl Node {
+    pub fn link(&self) -> Result<&AgentLink, String> {
+        let link = self.link.as_ref().map_err(String::clone)?;
+        link.lost().map_or(Ok(link), Err)
+    }
+
+    fn open(source: Source, congestion: Option<&str>, settings: &AgentSettings) -> Self {
+        let session = || -> Result<(AgentLink, Description)> {
+            let link = match &source {
+                Source::Local(ip) => AgentLink::local(settings, *ip)?,
+                Source::Agent(address) => AgentLink::connect(address)?,
+            };
+            let request = Request::Describe(congestion.map(str::to_owned));
+            let mut answers =
+                Exchange::new(vec![&link]).ask_all(&request, |response| match response {
+                    Response::Description(description) => Some(*description),
+                    _ => None,
+                });
+            Ok((link, answers.remove(0)?))
+        };
+        let (link, description) = match session() {
+            Ok((link, description)) => (Ok(link), Some(description)),
+            Err(error) => (Err(format!("{error:#}")), None),
+        };
+        let label = match (&source, &description) {
+            (Source::Agent(address), _) => address.label(),
+            (Source::Local(_), Some(description)) => description.host.name.clone(),
+            (Source::Local(_), None) => "this host".into(),
+        };
+        Self { label, description, link, source }
+    }
+}
+
+pub struct Fleet {
+    pub nodes: Vec<Node>,
+    congestion: Option<String>,
+    settings: AgentSettings,
+    /// Cores that are busy with no trial running, by boot id.
+    idle_busy_cores: HashMap<String, f64>,
+}
+
+/// Runs `work` on every item at once.
+pub(super) fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
+    if items.len() == 1 {
+        return items.into_iter().map(work).collect();
+    }
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
+    })
+}
+
+impl Fleet {
+    /// An all-pairs sweep goes on without the hosts that do not answer, so that it can name them.
+    pub fn connect(hosts: &Hosts, spec: &Spec, settings: &AgentSettings) -> Result<Self> {
+        ensure!(hosts.count() <= limits::HOSTS, "a sweep takes at most {} hosts", limits::HOSTS);
+        crate::host::raise_limit(rustix::process::Resource::Nofile);
+        let open = |source: Source| Node::open(source, spec.congestion.as_deref(), settings);
+        let mut nodes =
+            in_parallel(hosts.agents.iter().cloned().map(Source::Agent).collect(), open);
+        if hosts.local {
+            let route = nodes.iter().find_map(|node| node.link.as_ref().ok()?.local_ip);
+            nodes.insert(0, open(Source::Local(route.unwrap_or(Ipv4Addr::LOCALHOST.into()))));
+        }
+        let answered = nodes.iter().filter(|node| node.link.is_ok()).count();
+        if let Some(cause) = nodes.iter().find_map(|node| node.link.as_ref().err()) {
+            ensure!(spec.all_pairs && answered >= 2, "{cause}");
+        }
+        let (congestion, settings) = (spec.congestion.clone(), settings.clone());
+        Ok(Self { nodes, congestion, settings, idle_busy_cores: HashMap::new() })
+    }
+
+    /// Tries for `patience` to reach the agents that were lost. The error is about one that still is.
+    pub fn reconnect(&mut self, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        let lost =
+            self.nodes.iter_mut().filter(|node| node.description.is_some() && node.link().is_err());
+        let attempt = |node: &mut Node| loop {
+            let fresh = Node::open(node.source.clone(), self.congestion.as_deref(), &self.settings);
+            let hosts = fresh.description.as_ref().zip(node.description.as_ref());
+            node.link = match hosts.and_then(|(now, before)| difference(&before.host, &now.host)) {
+                Some(change) => Err(format!("{} is no longer the same host: {change}", node.label)),
+                None => fresh.link,
+            };
+            match &node.link {
+                Ok(_) => return Ok(()),
+                Err(cause) if Instant::now() >= deadline || signals::interrupted() => {
+                    return Err(anyhow!("{cause}"));
+                }
+                Err(_) => thread::sleep(Duration::from_millis(250)),
+            }
+        };
+        let outcome: Result<()> = in_parallel(lost.collect(), attempt).into_iter().collect();
+        outcome.context("an agent was lost and has not come back")
+    }
+
+    /// Asks one agent of each running kernel.
+    fn ask_each_kernel<T>(
+        &self,
+        request: &Request,
+        pick: fn(Response) -> Option<T>,
+    ) -> Vec<(String, T)> {
+        let mut seen = HashSet::new();
+        let (kernels, links): (Vec<String>, Vec<&AgentLink>) = (self.nodes.iter())
+            .filter_map(|node| {
+                Some((node.description.as_ref()?.host.boot_id.clone(), node.link().ok()?))
+            })
+            .filter(|(boot_id, _)| seen.insert(boot_id.clone()))
+            .unzip();
+        let answers = kernels.into_iter().zip(Exchange::new(links).ask_all(request, pick));
+        answers.filter_map(|(boot_id, answer)| Some((boot_id, answer.ok()?))).collect()
+    }
+
+    pub fn measure_idle(&mut self) {
+        let answers = self.ask_each_kernel(&Request::MeasureIdle, |response| match response {
+            Response::IdleBusyCores(cores) => Some(cores),
+            _ => None,
+        });
+        self.idle_busy_cores
+            .extend(answers.into_iter().filter_map(|(id, cores)| Some((id, cores?))));
+    }
+
+    pub fn measure_memcpy(&mut self) {
+        let answers = self.ask_each_kernel(&Request::MeasureMemcpy, |response| match response {
+            Response::Memcpy(rates) => Some(rates),
+            _ => None,
+        });
+        let rates: HashMap<String, Vec<(u64, f64)>> = answers.into_iter().collect();
+        for Description { host, .. } in self.nodes.iter_mut().flat_map(|node| &mut node.description)
+        {
+            host.memcpy_gbyte_s.extend(rates.get(&host.boot_id).into_iter().flatten().copied());
+        }
+    }
+
+    pub fn idle_busy_cores(&self, host: &Host) -> Option<f64> {
+        self.idle_busy_cores.get(&host.boot_id).copied()
+    }
+
+    /// For each `(node, site)`, what each of `transports` would run on there, or why it cannot.
+    pub fn probe(
+        &self,
+        places: &[(usize, SiteChoice)],
+        transports: &[&str],
+    ) -> Vec<Vec<Result<String, Error>>> {
+        let probe_place = |(node, site): &(usize, SiteChoice)| match self.nodes[*node].link() {
+            Ok(link) => probe(link, site, transports),
+            Err(cause) => vec![Err(Error::failed(cause)); transports.len()],
+        };
+        // An agent takes part in one exchange at a time.
+        let by_node = places.chunk_by(|a, b| a.0 == b.0).collect();
+        let answers =
+            in_parallel(by_node, |places| places.iter().map(probe_place).collect::<Vec<_>>());
+        answers.into_iter().flatten().collect()
+    }
+
+    /// The hosts for `run.json`. `used` holds `(node, interface)`.
+    pub fn stored_hosts(&self, used: &HashSet<(usize, String)>) -> Vec<Host> {
+        let stored = |(index, node): (usize, &Node)| {
+            let mut host = node.description.as_ref()?.host.clone();
+            host.idle_busy_cores = self.idle_busy_cores(&host);
+            for nic in &mut host.nics {
+                nic.used = used.contains(&(index, nic.name.clone()));
+            }
+            Some(host)
+        };
+        self.nodes.iter().enumerate().filter_map(stored).collect()
+    }
+}
+
+/// What makes `now` another host than `before`, as far as results go.
+pub(super) fn difference(before: &Host, now: &Host) -> Option<String> {
+    let traits = |host: &Host| {
+        [
+            ("name", host.name.clone()),
+            ("kernel", host.kernel.clone()),
+            ("CPU", host.cpu_model.clone()),
+        ]
+    };
+    let mut pairs = traits(before).into_iter().zip(traits(now));
+    let ((what, before), (_, now)) = pairs.find(|(before, now)| before != now)?;
+    Some(format!("its {what} was `{before}` and is `{now}`"))
+}
+
+fn probe(link: &AgentLink, site: &SiteChoice, transports: &[&str]) -> Vec<Result<String, Error>> {
+    let exchange = Exchange::new(vec![link]);
+    for (slot, &name) in transports.iter().enumerate() {
+        let task = Task { site: site.clone(), work: Work::Probe(name.into()) };
+        exchange.send(0, &Request::Spawn(slot, Box::new(task)));
+    }
+    let deadline = Instant::now() + PROBE_DEADLINE;
+    let mut answers = vec![None; transports.len()];
+    let mut silence = "the probe gave no answer".to_owned();
+    while answers.contains(&None) {
+        let (slot, answer) = match exchange.next(deadline.saturating_duration_since(Instant::now()))
+        {
+            Some((_, Heard::Said(Response::Worker(slot, Reply::Probed(found))))) => {
+                (slot, Ok(found))
+            }
+            Some((_, Heard::Said(Response::Worker(slot, Reply::Failed(error))))) => {
+                (slot, Err(error))
+            }
+            Some((_, Heard::Said(Response::Died(slot, cause)))) => {
+                (slot, Err(Error::failed(cause)))
+            }
+            Some((_, Heard::Said(_))) => continue,
+            Some((_, Heard::Lost(cause))) => {
+                silence = cause;
+                break;
+            }
+            None => break,
+        };
+        if let Some(unanswered @ None) = answers.get_mut(slot) {
+            *unanswered = Some(answer);
+        }
+    }
+    exchange.ask_all(&Request::Reap, |response| matches!(response, Response::Reaped).then_some(()));
+    answers
+        .into_iter()
+        .map(|answer| answer.unwrap_or_else(|| Err(Error::failed(&silence))))
+        .collect()
+}

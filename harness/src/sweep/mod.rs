@@ -1,0 +1,145 @@
+//! The controller: it plans a sweep, runs its trials through agents, and stores the rows.
+
+mod dry_run;
+mod fleet;
+mod folder;
+mod placement;
+mod plan;
+mod progress;
+mod row;
+mod runner;
+mod schedule;
+mod trial;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use wirecost_reports::{FORMAT_VERSION, Row, Run, RunInfo, Status};
+
+pub use self::dry_run::dry_run;
+pub use self::fleet::{Fleet, Hosts};
+use self::folder::Folder;
+pub use self::folder::{Existing, stored_spec};
+use self::plan::SweepPlan;
+use self::runner::Runner;
+use crate::agent::AgentSettings;
+use crate::console::{print, tell};
+use crate::signals;
+use crate::spec::{Machine, Spec};
+
+/// Published figures and targets for A3-high, in 10⁹ byte/s. `docs/a3-high.md` has the sources.
+const A3_HIGH_EXPECTED: [(&str, (f64, f64)); 4] = [
+    ("connection", (5.0, 7.0)),
+    ("pair", (18.0, 21.0)),
+    ("nic", (21.0, 21.0)),
+    ("host", (84.0, 84.0)),
+];
+
+/// The exit status after Ctrl-C, as shells give it.
+const INTERRUPTED: u8 = 130;
+
+pub struct Sweep {
+    pub spec: Spec,
+    pub hosts: Hosts,
+    pub settings: AgentSettings,
+    /// A new folder under `wirecost-results` unless given.
+    pub out: Option<PathBuf>,
+    pub existing: Existing,
+}
+
+/// Marks an error as the hosts' or the disk's, not the user's input: the exit status is 1, not 2.
+#[derive(Debug)]
+pub struct CannotRun(pub anyhow::Error);
+
+impl std::fmt::Display for CannotRun {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for CannotRun {}
+
+pub fn run(sweep: &Sweep) -> Result<ExitCode> {
+    let Sweep { spec, settings, .. } = sweep;
+    signals::catch_interrupts();
+    let mut folder = Folder::claim(sweep.out.as_deref(), sweep.existing, spec)?;
+    let mut fleet = Fleet::connect(&sweep.hosts, spec, settings).map_err(CannotRun)?;
+    let plan = SweepPlan::new(spec, &fleet, &settings.backends)?;
+    plan.notes.iter().for_each(tell);
+    fleet.measure_idle();
+    if spec.attribute {
+        fleet.measure_memcpy();
+    }
+    if signals::interrupted() {
+        return Ok(INTERRUPTED.into());
+    }
+
+    let earlier = folder.begin(describe(spec, &fleet, &plan)?)?;
+    let mut runner = Runner::new(spec, &plan, &mut fleet, &mut folder, &earlier);
+    drop(earlier);
+    let ended = runner.run();
+    let mut passed = runner.passed();
+
+    let run = folder.load();
+    let missed = run.as_ref().map(|run| missed_floors(spec, &plan, run)).unwrap_or_default();
+    missed.iter().for_each(|miss| tell(format_args!("floor missed: {miss}")));
+    passed &= missed.is_empty();
+    let complete = ended.is_ok() && !signals::interrupted();
+    let reported = run.and_then(|run| folder.finish(run, complete, missed));
+    if let Ok(run) = &reported {
+        passed &= run.rows.iter().any(|row| row.status == Status::Ok);
+        print(wirecost_reports::summary_table(std::slice::from_ref(run)));
+        print(format_args!("Report: {}", folder.path().join("report.html").display()));
+    }
+    if !complete {
+        let out = folder.path().display();
+        tell(format_args!(
+            "The sweep is unfinished. To go on, repeat the command with --resume --out {out}"
+        ));
+    }
+    ended.and(reported).map_err(CannotRun)?;
+    Ok(if signals::interrupted() { INTERRUPTED } else { u8::from(!passed) }.into())
+}
+
+fn describe(spec: &Spec, fleet: &Fleet, plan: &SweepPlan) -> Result<RunInfo> {
+    let expected = A3_HIGH_EXPECTED.iter().filter(|_| spec.machine == Some(Machine::A3High));
+    let hosts = fleet.stored_hosts(&plan.interfaces_used);
+    ensure!(!hosts.is_empty(), "no host could be described");
+    Ok(RunInfo {
+        format_version: FORMAT_VERSION,
+        wirecost_version: env!("CARGO_PKG_VERSION").into(),
+        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        complete: false,
+        planned_trials: plan.trials(spec),
+        preset: spec.preset.clone(),
+        spec: serde_json::to_value(spec)?,
+        hosts,
+        expected_gbyte_s: expected.map(|&(what, range)| (what.to_owned(), range)).collect(),
+        missed_floors: Vec::new(),
+        notes: plan.notes.clone(),
+    })
+}
+
+fn missed_floors(spec: &Spec, plan: &SweepPlan, run: &Run) -> Vec<String> {
+    if spec.floors.is_empty() {
+        return Vec::new();
+    }
+    let mut trials: HashMap<&wirecost_reports::Point, Vec<&Row>> = HashMap::new();
+    for row in &run.rows {
+        trials.entry(&row.point).or_default().push(row);
+    }
+    let mut missed = Vec::new();
+    for floor in &spec.floors {
+        for planned in plan.points.iter().filter(|planned| floor.points.select(&planned.point)) {
+            for nodes in plan.rounds.iter().flatten() {
+                let stored = plan.stored_point(&planned.point, nodes);
+                let misses = floor.missed_by(trials.get(&stored).map_or(&[], Vec::as_slice));
+                missed.extend(misses.into_iter().map(|miss| format!("{stored}: {miss}")));
+            }
+        }
+    }
+    missed
+}

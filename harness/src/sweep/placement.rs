@@ -1,0 +1,180 @@
+//! Where each worker of a trial runs: its host, GPU, interface and CPUs.
+
+use std::collections::HashMap;
+
+use wirecost_transports::Memory;
+
+use crate::control::messages::{Description, SiteChoice};
+use crate::host::Topology;
+use crate::spec::{EndSpec, Point, Spec};
+
+/// What placement needs to know of a host.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub label: String,
+    /// Equal for hosts that share their CPUs.
+    pub kernel: String,
+    pub topology: Topology,
+    /// The interface that data takes unless another is chosen.
+    pub interface: Option<String>,
+}
+
+impl Layout {
+    pub fn new(label: &str, description: Option<&Description>) -> Self {
+        let unknown = Self { label: label.into(), kernel: label.into(), ..Self::default() };
+        description.map_or(unknown, |description| Self {
+            label: label.into(),
+            kernel: description.host.boot_id.clone(),
+            topology: description.topology.clone(),
+            interface: description.interface.clone(),
+        })
+    }
+}
+
+/// One worker's place. The seats of a trial are ordered by pair, then by rank.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seat {
+    pub node: usize,
+    pub pair: u32,
+    pub rank: u32,
+    pub site: SiteChoice,
+    /// One for each channel thread.
+    pub cpus: Vec<usize>,
+    /// Whether another channel thread has one of these CPUs too.
+    pub shares_cpus: bool,
+}
+
+impl Seat {
+    /// Such as `the sender of pair 2` or `rank 3`.
+    pub fn role(&self, point: &Point) -> String {
+        let end = if self.rank == 0 { "the sender" } else { "the receiver" };
+        match point.pairs {
+            _ if point.workload.is_collective() => format!("rank {}", self.rank),
+            1 => end.into(),
+            _ => format!("{end} of pair {}", self.pair),
+        }
+    }
+}
+
+pub struct Placer<'a> {
+    spec: &'a Spec,
+    layouts: &'a [Layout],
+    /// Interface lists are dealt over this many pairs, so that a pair keeps its NIC in every point.
+    most_pairs: usize,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(spec: &'a Spec, layouts: &'a [Layout]) -> Self {
+        let most_pairs = spec.groups.iter().flat_map(|axes| &axes.pairs).max();
+        Self { spec, layouts, most_pairs: most_pairs.map_or(1, |&pairs| pairs as usize) }
+    }
+
+    /// Collective ranks on the first host share `--cpus`, unless `--peer-cpus` is given too.
+    fn end(&self, point: &Point, rank: u32, on_first_host: bool) -> &'a EndSpec {
+        let beside_root =
+            point.workload.is_collective() && on_first_host && self.spec.rx.cpus.is_empty();
+        if rank == 0 || beside_root { &self.spec.tx } else { &self.spec.rx }
+    }
+
+    fn site(
+        &self,
+        point: &Point,
+        end: &EndSpec,
+        node: usize,
+        pair: usize,
+        alone: bool,
+    ) -> SiteChoice {
+        let topology = &self.layouts[node].topology;
+        let installed = topology.gpus.len() as u32;
+        let gpu = match end.gpus[..] {
+            [_, _, ..] => end.gpus[pair % end.gpus.len()],
+            // A GPU that does not exist is kept, so that the error names it.
+            [first] if first >= installed => first,
+            _ => (end.gpus.first().unwrap_or(&0) + pair as u32) % installed.max(1),
+        };
+        let named = end.interfaces.len();
+        let on_rail = topology.is_a3_high
+            && !alone
+            && (point.memory == Memory::Gpu || self.spec.machine.is_some());
+        let rail =
+            || topology.gpus.iter().find(|place| on_rail && place.index == gpu)?.interface.clone();
+        SiteChoice {
+            interface: end
+                .interfaces
+                .get(pair * named / self.most_pairs.max(named))
+                .cloned()
+                .or_else(rail),
+            congestion: self.spec.congestion.clone(),
+            rdma: end.rdma.clone(),
+            gpu,
+        }
+    }
+
+    /// The seats of trials that run at once, each on its own `nodes`.
+    pub fn place(&self, point: &Point, trials: &[&[usize]]) -> Vec<Vec<Seat>> {
+        let mut seats: Vec<(Seat, &EndSpec)> = Vec::new();
+        for nodes in trials {
+            let ranks = point.ranks as usize;
+            for (pair, rank) in
+                (0..point.pairs).flat_map(|pair| (0..point.ranks).map(move |rank| (pair, rank)))
+            {
+                let node = nodes[rank as usize * nodes.len().min(ranks) / ranks];
+                let end = self.end(point, rank, node == nodes[0]);
+                let site = self.site(point, end, node, pair as usize, nodes.len() == 1);
+                seats.push((
+                    Seat { node, pair, rank, site, cpus: Vec::new(), shares_cpus: false },
+                    end,
+                ));
+            }
+        }
+        self.deal_cpus(point, &mut seats);
+        let seats: Vec<Seat> = seats.into_iter().map(|(seat, _)| seat).collect();
+        seats.chunks((point.pairs * point.ranks) as usize).map(<[Seat]>::to_vec).collect()
+    }
+
+    /// Each thread gets the least used of its CPUs, in their order. Dealing channel by channel
+    /// puts the two ends of a loopback channel next to each other.
+    fn deal_cpus(&self, point: &Point, seats: &mut [(Seat, &EndSpec)]) {
+        let choices: Vec<Vec<usize>> = (seats.iter())
+            .map(|(seat, end)| {
+                let layout = &self.layouts[seat.node];
+                let interface = seat.site.interface.as_deref().or(layout.interface.as_deref());
+                let gpu = (point.memory == Memory::Gpu).then_some(seat.site.gpu);
+                if end.cpus.is_empty() {
+                    layout.topology.cpus_near(interface, gpu)
+                } else {
+                    end.cpus.clone()
+                }
+            })
+            .collect();
+        let mut threads: HashMap<(&str, usize), usize> = HashMap::new();
+        let mut named_dealt: HashMap<(usize, bool), usize> = HashMap::new();
+        // What the user named comes first, so that the free choices keep clear of it.
+        for named in [true, false] {
+            for _ in 0..point.threads() {
+                let in_turn = seats.iter_mut().zip(&choices);
+                for ((seat, end), cpus) in
+                    in_turn.filter(|((_, end), _)| end.cpus.is_empty() != named)
+                {
+                    let kernel = self.layouts[seat.node].kernel.as_str();
+                    let cpu = if named {
+                        let dealt = named_dealt
+                            .entry((seat.node, std::ptr::eq(*end, &self.spec.tx)))
+                            .or_default();
+                        *dealt += 1;
+                        cpus[(*dealt - 1) % cpus.len()]
+                    } else {
+                        let use_of = |cpu: &usize| threads.get(&(kernel, *cpu)).copied();
+                        cpus.iter().copied().min_by_key(use_of).unwrap_or(0)
+                    };
+                    *threads.entry((kernel, cpu)).or_default() += 1;
+                    seat.cpus.push(cpu);
+                }
+            }
+        }
+        for (seat, _) in seats {
+            let kernel = self.layouts[seat.node].kernel.as_str();
+            seat.shares_cpus = seat.cpus.iter().any(|&cpu| threads[&(kernel, cpu)] > 1);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A bar with the time left on a terminal, and a plain line for each trial elsewhere.
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use wirecost_reports::{Metric, Point, Row, Status, Text};
+
+use crate::console::tell;
+use crate::spec::Spec;
+
+/// Set-up and tear-down of a trial, until they have been measured.
+const USUAL_OVERHEAD: Duration = Duration::from_millis(20);
+
+pub struct Progress {
+    /// Redrawn between trials only, so that it takes no CPU time from a window.
+    bar: Option<ProgressBar>,
+    trials: u64,
+    trials_done: u64,
+    rounds_left: u32,
+    round_time: Duration,
+    rounds_timed: u32,
+    round_began: Option<Instant>,
+    round_had_rows: bool,
+    skips_told: HashSet<(Text, Text)>,
+}
+
+pub fn round_time(spec: &Spec) -> Duration {
+    spec.warmup + spec.duration + USUAL_OVERHEAD
+}
+
+pub fn rounded(span: Duration) -> impl std::fmt::Display {
+    humantime::format_duration(Duration::from_secs(span.as_secs_f64().ceil() as u64))
+}
+
+fn headline(row: &Row) -> String {
+    let figures = [
+        (Metric::GbitS, "Gbit/s", 3),
+        (Metric::RttP50Us, "µs round trip", 1),
+        (Metric::StepUs, "µs a step", 1),
+    ];
+    let words = figures.into_iter().filter_map(|(metric, unit, decimals)| {
+        Some(format!("{:.decimals$} {unit}", row.figures.get(metric)?))
+    });
+    let labels = [&row.conditions.path, &row.conditions.engine].into_iter();
+    let labels: Vec<&str> =
+        labels.map(|label| &**label).filter(|label| !matches!(*label, "" | "network")).collect();
+    let labels =
+        if labels.is_empty() { String::new() } else { format!(" ({})", labels.join(", ")) };
+    words.collect::<Vec<_>>().join(", ") + &labels
+}
+
+impl Progress {
+    pub fn new(spec: &Spec) -> Self {
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len}, {prefix} left  {wide_msg}");
+        let bar = ProgressBar::new(0).with_style(style.expect("the template is valid"));
+        Self {
+            bar: (io::stderr().is_terminal() && !bar.is_hidden()).then_some(bar),
+            trials: 0,
+            trials_done: 0,
+            rounds_left: 0,
+            round_time: round_time(spec),
+            rounds_timed: 0,
+            round_began: None,
+            round_had_rows: false,
+            skips_told: HashSet::new(),
+        }
+    }
+
+    /// Adds a round of `trials` to what is left. It takes time only if it `runs`.
+    pub fn expect(&mut self, trials: u64, runs: bool) {
+        self.trials += trials;
+        self.rounds_left += u32::from(runs && trials > 0);
+    }
+
+    pub fn begin(&mut self, point: &Point) {
+        self.round_began = Some(Instant::now());
+        if let Some(bar) = &self.bar {
+            bar.set_length(self.trials);
+            bar.set_position(self.trials_done);
+            bar.set_prefix(rounded(self.round_time * self.rounds_left).to_string());
+            bar.set_message(point.to_string());
+        }
+    }
+
+    fn line(&self, line: String) {
+        // An error may quote another host's text, which must not steer the terminal.
+        let line = line.replace(char::is_control, " ");
+        match &self.bar {
+            Some(bar) => bar.suspend(|| tell(line)),
+            None => tell(line),
+        }
+    }
+
+    pub fn record(&mut self, row: &Row) {
+        self.trials_done += 1;
+        self.round_had_rows = true;
+        let head = format!("[{}/{}] {}", self.trials_done, self.trials, row.point);
+        match row.status {
+            Status::Failed => self.line(format!("{head}: FAILED: {}", row.error)),
+            Status::Skipped
+                if self.skips_told.insert((row.point.transport.clone(), row.error.clone())) =>
+            {
+                self.line(format!("{head}: skipped: {}", row.error));
+            }
+            Status::Ok if self.bar.is_none() => {
+                let left = rounded(self.round_time * self.rounds_left.saturating_sub(1));
+                self.line(format!("{head}: {}; {left} left", headline(row)));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn end_round(&mut self, was_to_run: bool) {
+        if std::mem::take(&mut self.round_had_rows) && was_to_run {
+            self.rounds_left = self.rounds_left.saturating_sub(1);
+        }
+        if let Some(began) = self.round_began.take() {
+            self.rounds_timed += 1;
+            self.round_time =
+                (self.round_time * self.rounds_timed + began.elapsed()) / (self.rounds_timed + 1);
+        }
+    }
+
+    pub fn finish(&self) {
+        self.bar.as_ref().inspect(|bar| bar.finish_and_clear());
+    }
+}

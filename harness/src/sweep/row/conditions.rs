@@ -1,0 +1,104 @@
+//! The columns that say what really ran.
+
+use std::collections::BTreeSet;
+
+use wirecost_reports::{Conditions, End, Text};
+
+use super::cost::of_end;
+use super::{Finished, Worker, byte_s};
+use crate::host::format_cpu_list;
+
+fn path(workers: &[Worker<'_>]) -> &'static str {
+    let first = workers[0];
+    let through_lo = |worker: &Worker<'_>| {
+        let ip = worker.end.report.ip;
+        let unbound_in_one_namespace =
+            worker.seat.node == first.seat.node && worker.seat.site.interface.is_none();
+        ip.is_loopback() || ip == first.end.report.ip || unbound_in_one_namespace
+    };
+    if workers.iter().any(|worker| worker.host.host.boot_id != first.host.host.boot_id) {
+        "network"
+    } else if workers.iter().all(through_lo) {
+        "loopback"
+    } else {
+        "same-host"
+    }
+}
+
+fn settings(own: &[Worker<'_>]) -> Text {
+    let mut settings = own[0].end.report.facts.settings.clone();
+    let cpus: BTreeSet<usize> = own.iter().flat_map(|worker| &worker.seat.cpus).copied().collect();
+    settings.insert("cpus".into(), format_cpu_list(&Vec::from_iter(cpus)));
+    let interfaces: BTreeSet<&str> =
+        own.iter().filter_map(|worker| worker.end.report.interface.as_deref()).collect();
+    if !interfaces.is_empty() {
+        settings.insert("interface".into(), Vec::from_iter(interfaces).join(","));
+    }
+    let words = settings
+        .iter()
+        .map(|(key, value)| format!("{key}={}", value.replace(char::is_whitespace, "_")));
+    words.collect::<Vec<_>>().join(" ").into()
+}
+
+/// Only kernel TCP shows in an interface's counters, and only it counts retransmits.
+fn wrong_path(pair: &[Worker<'_>]) -> impl Iterator<Item = String> {
+    let payload_byte_s: f64 =
+        pair.iter().filter_map(|worker| worker.end.report.delivered.as_ref()).map(byte_s).sum();
+    pair.iter().filter_map(move |worker| {
+        let report = &worker.end.report;
+        report.counters.retransmits?;
+        let counted = report.usage.nic_tx_bytes? as f64 + report.usage.nic_rx_bytes? as f64;
+        let interface = report.interface.as_ref()?;
+        (counted / report.usage.seconds < payload_byte_s / 2.0).then(|| {
+            format!(
+                "{interface} counted under half of the payload: the data took another interface \
+                 (name one with --interface), or the driver updates its counters late"
+            )
+        })
+    })
+}
+
+impl Finished<'_> {
+    pub(super) fn conditions(&self, workers: &[Worker<'_>]) -> Conditions {
+        let reports = || workers.iter().map(|worker| &worker.end.report);
+        let (tx, rx) = (of_end(workers, End::Tx), of_end(workers, End::Rx));
+        let basis = |own: &[Worker<'_>]| match self.copies(workers, own) {
+            Some((_, true)) => "observed",
+            Some((_, false)) => "design",
+            None => "",
+        };
+        let cycles_source = match reports()
+            .map(|report| report.usage.cycles.map(|_| report.usage.cycles_counted))
+            .min()
+        {
+            Some(Some(true)) => "counted",
+            Some(Some(false)) => "estimated",
+            _ => "",
+        };
+        let engines: BTreeSet<&str> =
+            reports().filter_map(|report| report.facts.engine.as_deref()).collect();
+        let path = path(workers);
+
+        let mut warnings: BTreeSet<String> =
+            reports().flat_map(|report| report.facts.warnings.clone()).collect();
+        if workers.iter().any(|worker| worker.seat.shares_cpus) {
+            warnings.insert("channel threads shared CPUs".into());
+        }
+        if path != "loopback" && !self.point.workload.is_collective() {
+            warnings.extend(workers.chunks(2).flat_map(wrong_path));
+        }
+        Conditions {
+            path: path.into(),
+            engine: Vec::from_iter(engines).join(" + ").into(),
+            emulated: Some(reports().any(|report| report.facts.emulated)),
+            window_used: Some(tx[0].end.report.window),
+            read_bytes: rx[0].end.report.facts.read_bytes,
+            cycles_source: cycles_source.into(),
+            tx_copies_basis: basis(&tx).into(),
+            rx_copies_basis: basis(&rx).into(),
+            tx_settings: settings(&tx),
+            rx_settings: settings(&rx),
+            warnings: Vec::from_iter(warnings).join(" | ").into(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Turns what the workers of a trial measured into its row. `docs/method.md` gives the rules.
+
+mod conditions;
+mod cost;
+
+use std::sync::Arc;
+
+use wirecost_reports::{Figures, Metric, Row};
+use wirecost_transports::{Counters, Error, Memory};
+
+use super::fleet::Fleet;
+use super::placement::Seat;
+use super::trial::{End, Measured};
+use crate::control::messages::{Delivered, Description};
+use crate::spec::{Point, Spec, Workload};
+use crate::workload::{RoundTrips, round_bytes_and_bus_factor};
+
+/// One worker of a finished trial.
+#[derive(Clone, Copy)]
+struct Worker<'a> {
+    seat: &'a Seat,
+    end: &'a End,
+    host: &'a Description,
+}
+
+/// A finished trial.
+pub struct Finished<'a> {
+    pub spec: &'a Spec,
+    pub point: &'a Point,
+    pub seats: &'a [Seat],
+    pub measured: &'a Measured,
+    pub fleet: &'a Fleet,
+    /// Other trials ran on one of these hosts meanwhile, so its busy time is not this trial's.
+    pub shares_hosts: bool,
+}
+
+fn byte_s(delivered: &Delivered) -> f64 {
+    delivered.bytes as f64 / delivered.seconds
+}
+
+fn share(part: Option<u64>, whole: Option<u64>) -> Option<f64> {
+    Some(part? as f64 / whole.filter(|&whole| whole > 0)? as f64)
+}
+
+impl Finished<'_> {
+    /// Fills in `row`, or refuses figures that cannot be true.
+    pub fn fill(&self, row: &mut Row) -> Result<(), Error> {
+        let workers: Vec<Worker<'_>> = (self.seats.iter().zip(&self.measured.ends))
+            .filter_map(|(seat, end)| {
+                Some(Worker { seat, end, host: self.fleet.nodes[seat.node].description.as_ref()? })
+            })
+            .collect();
+        let mut figures = Figures::default();
+        let seconds = self.speed(&workers, &mut figures)?;
+        round_trips(&workers, &mut figures);
+        counters(&workers, &mut figures);
+        figures.set(Metric::OverheadS, self.measured.overhead.as_secs_f64());
+        self.costs(&workers, seconds, &mut figures)?;
+        row.figures = figures;
+        row.verified = Some(self.spec.verify);
+        row.conditions = Arc::new(self.conditions(&workers));
+        if self.point.pairs > 1 {
+            let pairs: Vec<String> = workers.chunks(2).map(|pair| self.pair_rate(pair)).collect();
+            row.pair_gbit_s = pairs.join(" ").into();
+        }
+        Ok(())
+    }
+
+    /// Each counting end has a window of whole messages, so their rates add up. The row's window
+    /// is the one that gives all their bytes at that rate.
+    fn speed(&self, workers: &[Worker<'_>], figures: &mut Figures) -> Result<f64, Error> {
+        let counted = || workers.iter().filter_map(|worker| worker.end.report.delivered.as_ref());
+        let bytes: f64 = counted().map(|delivered| delivered.bytes as f64).sum();
+        let rate: f64 = counted().map(byte_s).sum();
+        if !rate.is_normal() {
+            return Err(Error::failed("no message completed in the window"));
+        }
+        figures.set(Metric::Bytes, bytes);
+        figures.set(Metric::Seconds, bytes / rate);
+        figures.set(Metric::GbitS, rate * 8e-9);
+        let message_rates =
+            counted().map(|delivered| delivered.messages as f64 / delivered.seconds);
+        if !self.point.workload.is_collective() {
+            figures.set(Metric::MsgsS, message_rates.sum::<f64>());
+            return Ok(bytes / rate);
+        }
+        let steps_s = message_rates.fold(f64::INFINITY, f64::min);
+        let (step_bytes, bus_factor) = round_bytes_and_bus_factor(self.point);
+        figures.set(Metric::MsgsS, steps_s);
+        figures.set(Metric::StepUs, 1e6 / steps_s);
+        figures.set(Metric::AlgbwGbyteS, steps_s * step_bytes / 1e9);
+        figures.set(Metric::BusbwGbyteS, steps_s * step_bytes / 1e9 * bus_factor);
+        if self.point.workload == Workload::LlmStep {
+            figures.set(Metric::TokensS, steps_s * f64::from(self.spec.model.tokens));
+        }
+        Ok(bytes / rate)
+    }
+
+    fn pair_rate(&self, pair: &[Worker<'_>]) -> String {
+        let Worker { seat, end, .. } = pair[1];
+        let place = match self.point.memory {
+            Memory::Gpu => format!("gpu{}", seat.site.gpu),
+            Memory::Host => format!("pair{}", seat.pair),
+        };
+        let rate: f64 =
+            pair.iter().filter_map(|worker| worker.end.report.delivered.as_ref()).map(byte_s).sum();
+        format!(
+            "{place}@{}={:.6}",
+            end.report.interface.as_deref().unwrap_or("unknown"),
+            rate * 8e-9
+        )
+    }
+}
+
+fn round_trips(workers: &[Worker<'_>], figures: &mut Figures) {
+    let mut trips = RoundTrips::default();
+    workers.iter().for_each(|worker| trips.add(&worker.end.report.round_trips));
+    if trips.samples() == 0 {
+        return;
+    }
+    for (metric, quantile) in [
+        (Metric::RttMinUs, 0.0),
+        (Metric::RttP10Us, 0.1),
+        (Metric::RttP50Us, 0.5),
+        (Metric::RttP90Us, 0.9),
+        (Metric::RttP99Us, 0.99),
+        (Metric::RttP999Us, 0.999),
+        (Metric::RttMaxUs, 1.0),
+    ] {
+        figures.set(metric, trips.quantile_us(quantile));
+    }
+    figures.set(Metric::RttMeanUs, trips.mean_us());
+    figures.set(Metric::RttSamples, trips.samples() as f64);
+}
+
+fn total_counters(workers: &[Worker<'_>]) -> Counters {
+    workers
+        .iter()
+        .map(|worker| worker.end.report.counters)
+        .fold(Counters::default(), Counters::plus)
+}
+
+fn copied_share(counters: &Counters) -> Option<f64> {
+    share(counters.zc_copied, counters.zc_sends)
+}
+
+fn mapped_share(counters: &Counters) -> Option<f64> {
+    share(counters.mapped_bytes, counters.mapped_bytes?.checked_add(counters.unmapped_bytes?))
+}
+
+fn counters(workers: &[Worker<'_>], figures: &mut Figures) {
+    let total = total_counters(workers);
+    figures.set(Metric::ZcCopiedShare, copied_share(&total));
+    figures.set(Metric::RxMappedShare, mapped_share(&total));
+    figures.set(Metric::Retransmits, total.retransmits.map(|count| count as f64));
+    figures.set(Metric::EnobufsRetries, total.enobufs_retries.map(|count| count as f64));
+    let receivers = workers.iter().filter(|worker| worker.seat.rank > 0);
+    let packets =
+        one_per_nic(receivers).map(|worker| Some(worker.end.report.usage.devmem_packets? as f64));
+    figures.set(Metric::RxDevmemPackets, packets.sum::<Option<f64>>());
+}
+
+/// Workers that share an interface each read all its traffic, so one speaks for them.
+fn one_per_nic<'a, 'b>(
+    workers: impl Iterator<Item = &'a Worker<'b>>,
+) -> impl Iterator<Item = &'a Worker<'b>>
+where
+    'b: 'a,
+{
+    let mut seen = std::collections::HashSet::new();
+    workers.filter(move |worker| seen.insert((worker.seat.node, &worker.end.report.interface)))
+}

@@ -1,0 +1,135 @@
+//! The life of one channel thread and its engine.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use wirecost_transports::{Address, Backend, Error, Facts, Plan, Result, Transport};
+
+use super::desk::Event;
+use crate::signals;
+use crate::workload::{Board, Driven, Role};
+
+pub const QUIESCE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// What a channel reports, in this order.
+pub enum Progress {
+    Opened(Vec<Address>),
+    Connected,
+    /// With the bytes sent on each lane.
+    Stopped(Vec<u64>, Driven),
+    Resting,
+    Quiesced(Facts),
+}
+
+/// What the threads of a worker share. It lives as long as the process.
+pub struct Shared {
+    pub backend: &'static dyn Backend,
+    pub role: Role,
+    pub plans: Vec<Plan>,
+    pub board: Board,
+}
+
+pub enum Command {
+    Connect(Vec<Address>, Instant),
+    Start,
+    Quiesce,
+}
+
+pub struct Channel {
+    commands: Sender<Command>,
+    thread: JoinHandle<()>,
+}
+
+impl Channel {
+    pub fn spawn(
+        shared: &'static Shared,
+        index: usize,
+        cpu: usize,
+        events: Sender<Event>,
+    ) -> Result<Self> {
+        let (commands, inbox) = mpsc::channel();
+        let thread = thread::Builder::new().name(format!("channel-{index}")).spawn(move || {
+            let life = Life { shared, index, cpu, inbox, events };
+            let mut engine = None;
+            if let Err(error) = life.run(&mut engine) {
+                let _ = life.events.send(Event::Halt(error.into()));
+            }
+            // The engine's connections stay open until the worker is dismissed.
+            while life.inbox.recv().is_ok() {}
+        });
+        Ok(Self { commands, thread: thread.map_err(|error| Error::os("start a thread", error))? })
+    }
+
+    pub fn command(&self, command: Command) {
+        let _ = self.commands.send(command);
+    }
+
+    /// Ends the thread's sleep, so that it sees a new phase.
+    pub fn wake(&self) {
+        self.thread.thread().unpark();
+        signals::wake(&self.thread);
+    }
+
+    /// Lets the thread drop its engine. Its loop must have been told to exit.
+    pub fn release(self) -> JoinHandle<()> {
+        self.thread
+    }
+}
+
+struct Life {
+    shared: &'static Shared,
+    index: usize,
+    cpu: usize,
+    inbox: Receiver<Command>,
+    events: Sender<Event>,
+}
+
+impl Life {
+    fn report(&self, progress: Progress) {
+        let _ = self.events.send(Event::Channel(self.index, progress));
+    }
+
+    fn pin(&self) -> Result<()> {
+        let mut set = CpuSet::new();
+        set.set(self.cpu);
+        sched_setaffinity(None, &set).map_err(|error| {
+            Error::os(format_args!("pin a channel to CPU {}", self.cpu), error)
+                .with_fix("give --cpus and --peer-cpus that `taskset -cp $$` lists on each host")
+        })
+    }
+
+    fn run(&self, kept: &mut Option<Box<dyn Transport>>) -> Result<()> {
+        let Shared { backend, role, plans, board } = self.shared;
+        let plan = &plans[self.index];
+        board.check_in(self.index);
+        let unpinned =
+            sched_getaffinity(None).map_err(|error| Error::os("read the CPU set", error))?;
+        // Buffers get their pages on the node of the CPU that first touches them.
+        self.pin()?;
+        let (engine, addresses) = backend.open(plan)?;
+        let engine = kept.insert(engine);
+        self.report(Progress::Opened(addresses));
+
+        let Ok(Command::Connect(peers, deadline)) = self.inbox.recv() else { return Ok(()) };
+        // A plugin starts its helper threads here, and they must not inherit this one CPU.
+        let _ = sched_setaffinity(None, &unpinned);
+        engine.connect(&peers, deadline)?;
+        self.pin()?;
+        let mut driver = role.driver(self.index, plan, &mut **engine, board);
+        self.report(Progress::Connected);
+
+        let Ok(Command::Start) = self.inbox.recv() else { return Ok(()) };
+        let driven = driver.run()?;
+        self.report(Progress::Stopped(driver.sent_bytes(), driven));
+        driver.drain()?;
+        drop(driver);
+        self.report(Progress::Resting);
+
+        let Ok(Command::Quiesce) = self.inbox.recv() else { return Ok(()) };
+        engine.quiesce(Instant::now() + QUIESCE_DEADLINE)?;
+        self.report(Progress::Quiesced(engine.facts()));
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Where a worker's main thread hears from its agent and its channels.
+
+use std::io::BufReader;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use wirecost_transports::Error;
+
+use super::channel::Progress;
+use crate::control::messages::{Order, Reply};
+use crate::control::{BEAT_INTERVAL, frame};
+
+/// Why a worker stops short.
+#[derive(Debug)]
+pub enum Halt {
+    Failed(Error),
+    /// The agent has hung up, or is silent.
+    Dismissed,
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub enum Event {
+    Order(Order),
+    Channel(usize, Progress),
+    Halt(Halt),
+}
+
+pub struct Desk {
+    socket: UnixStream,
+    sender: Sender<Event>,
+    events: Receiver<Event>,
+    listening: bool,
+    concluded: bool,
+    last_reply: Instant,
+}
+
+impl Desk {
+    pub fn new(socket: UnixStream) -> Self {
+        let (sender, events) = mpsc::channel();
+        Self {
+            socket,
+            sender,
+            events,
+            listening: false,
+            concluded: false,
+            last_reply: Instant::now(),
+        }
+    }
+
+    pub fn sender(&self) -> Sender<Event> {
+        self.sender.clone()
+    }
+
+    /// Starts the thread that reads orders.
+    pub fn listen(&mut self) -> Result<(), Error> {
+        let sender = self.sender();
+        let read = |socket: UnixStream| {
+            thread::Builder::new().spawn(move || {
+                let mut reader = BufReader::new(socket);
+                while let Ok(order) = frame::read(&mut reader) {
+                    if !matches!(order, Order::Beat) {
+                        let _ = sender.send(Event::Order(order));
+                    }
+                }
+                let _ = sender.send(Event::Halt(Halt::Dismissed));
+            })
+        };
+        self.socket
+            .try_clone()
+            .and_then(read)
+            .map_err(|error| Error::os("start a thread", error))?;
+        self.listening = true;
+        Ok(())
+    }
+
+    pub fn reply(&mut self, reply: &Reply) -> Result<(), Halt> {
+        self.last_reply = Instant::now();
+        frame::write(&self.socket, reply).map_err(|_| Halt::Dismissed)
+    }
+
+    /// Waits for an order or a channel's progress. Beats come from here, so that they stop when
+    /// the main thread hangs.
+    pub fn next(&mut self, timeout: Duration) -> Result<Option<Event>, Halt> {
+        if self.last_reply.elapsed() >= BEAT_INTERVAL {
+            self.reply(&Reply::Beat)?;
+        }
+        match self.events.recv_timeout(timeout) {
+            Ok(Event::Halt(halt)) => Err(halt),
+            event => Ok(event.ok()),
+        }
+    }
+
+    pub fn pause(&mut self, span: Duration) -> Result<(), Halt> {
+        self.next(span).map(drop)
+    }
+
+    /// Reports a failure, and waits to be dismissed. Until then every connection stays open, so
+    /// that the other end does not report the close as the cause.
+    pub fn conclude(&mut self, outcome: Result<(), Halt>) {
+        if std::mem::replace(&mut self.concluded, true) {
+            return;
+        }
+        let said = match outcome {
+            Ok(()) => Ok(()),
+            Err(Halt::Failed(error)) => self.reply(&Reply::Failed(error)),
+            Err(Halt::Dismissed) => return,
+        };
+        if said.is_ok() && (self.listening || self.listen().is_ok()) {
+            while !matches!(self.pause(BEAT_INTERVAL), Err(Halt::Dismissed)) {}
+        }
+    }
+}

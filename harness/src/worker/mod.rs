@@ -1,0 +1,74 @@
+//! The process that runs one end of one trial, or one probe. Its standard input is a socket to
+//! its agent, and it ends when that closes.
+
+mod channel;
+mod desk;
+mod trial;
+mod watchdog;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Signal, set_parent_process_death_signal};
+use wirecost_transports::{Backend, Error, Site};
+
+use self::desk::{Desk, Halt};
+use crate::agent::find_backend;
+use crate::control::messages::{Assignment, Reply, Work};
+use crate::control::{SILENCE_LIMIT, frame};
+use crate::{host, signals};
+
+/// Loading CUDA on a host with eight GPUs takes seconds.
+const PROBE_DEADLINE: Duration = Duration::from_secs(40);
+
+pub fn run(backends: &[&'static dyn Backend]) -> Result<std::process::ExitCode> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    socket.set_read_timeout(Some(SILENCE_LIMIT)).context("only an agent can start a worker")?;
+    prepare_process();
+    let Assignment { site, work } = frame::read(&socket)?;
+    let mut desk = Desk::new(socket);
+    let outcome = match work {
+        Work::Probe(name) => probe(&mut desk, backends, &name, site),
+        Work::Trial(job) => find_backend(backends, &job.point.transport)
+            .map_err(Halt::from)
+            .and_then(|backend| trial::run(&mut desk, backend, job, &site)),
+    };
+    desk.conclude(outcome);
+    signals::exit_now(0)
+}
+
+fn prepare_process() {
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    let _ = rustix::thread::set_name(c"wirecost");
+    [Resource::Nofile, Resource::Memlock].into_iter().for_each(host::raise_limit);
+    signals::prepare_worker();
+    // Unwinding would free buffers that a device may still use.
+    let print_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print_panic(panic);
+        signals::exit_now(101)
+    }));
+}
+
+fn probe(
+    desk: &mut Desk,
+    backends: &[&'static dyn Backend],
+    name: &str,
+    site: Site,
+) -> Result<(), Halt> {
+    let backend = find_backend(backends, name)?;
+    desk.listen()?;
+    let probing = thread::spawn(move || backend.probe(&site));
+    let began = Instant::now();
+    while !probing.is_finished() {
+        if began.elapsed() > PROBE_DEADLINE {
+            return Err(Error::unavailable("its library hung while it was being loaded").into());
+        }
+        desk.pause(Duration::from_millis(1))?;
+    }
+    desk.reply(&Reply::Probed(probing.join().expect("a panic ends the process")?))
+}

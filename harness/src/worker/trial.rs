@@ -1,0 +1,350 @@
+//! One end of one trial: the main thread's part. It sleeps while the channels work.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use wirecost_transports::{Backend, Counters, Error, Facts, Site, WaitMode};
+
+use super::channel::{Channel, Command, Progress, QUIESCE_DEADLINE, Shared};
+use super::desk::{Desk, Event, Halt};
+use super::watchdog::{STALL_FIX, STALL_LIMIT, Watchdog};
+use crate::control::messages::{Delivered, EndReport, Job, Order, PerLink, Reply};
+use crate::measure::{Meter, Usage};
+use crate::needs::Needs;
+use crate::workload::{Board, Driven, Phase, Role, RoundTrips};
+use crate::{host, signals};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long an edge of the window waits for a message to complete, beyond the duration.
+const MESSAGE_DEADLINE: Duration = Duration::from_secs(15);
+/// How long engines get to close once the worker is dismissed, after a whole trial and otherwise.
+const CLOSE_DEADLINES: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(1)];
+
+type Result<T> = std::result::Result<T, Halt>;
+
+/// Whole messages and their bytes, at the moment when one had just completed.
+#[derive(Clone, Copy)]
+struct Mark {
+    at: Instant,
+    messages: u64,
+    bytes: u64,
+}
+
+struct Trial<'a> {
+    desk: &'a mut Desk,
+    job: Job,
+    shared: &'static Shared,
+    interface: Option<String>,
+    channels: Vec<Channel>,
+    meter: Meter,
+    watchdog: Option<Watchdog>,
+    window_opened: Option<Instant>,
+    last_tick: Instant,
+    orders: VecDeque<Order>,
+    progress: Vec<VecDeque<Progress>>,
+}
+
+pub fn run(desk: &mut Desk, backend: &'static dyn Backend, job: Job, site: &Site) -> Result<()> {
+    let interface = site.interface.clone().or_else(|| host::interface_of(site.ip));
+    let meter = Meter::new(job.attribute, interface.as_deref());
+    desk.listen()?;
+    let role = Role::new(&job, backend)?;
+    let plans = role.plans(site);
+    let mut trial = Trial {
+        progress: plans.iter().map(|_| VecDeque::new()).collect(),
+        shared: Box::leak(Box::new(Shared { backend, role, board: Board::new(&plans), plans })),
+        desk,
+        job,
+        interface,
+        channels: Vec::new(),
+        meter,
+        watchdog: None,
+        window_opened: None,
+        last_tick: Instant::now(),
+        orders: VecDeque::new(),
+    };
+    let outcome = trial.set_up().and_then(|()| trial.measure(site));
+    if outcome.is_err() {
+        trial.shared.board.enter(Phase::Exit);
+    }
+    let patience = CLOSE_DEADLINES[usize::from(outcome.is_err())];
+    trial.desk.conclude(outcome);
+    trial.close_engines(patience);
+    Ok(())
+}
+
+fn out_of_order<T>() -> Result<T> {
+    Err(Error::failed("the controller sent an order that does not fit the trial").into())
+}
+
+/// Sleeps that stay a small share of the time waited so far.
+fn poll_interval(began: Instant) -> Duration {
+    (began.elapsed() / 100).clamp(Duration::from_micros(100), TICK)
+}
+
+impl Trial<'_> {
+    /// Takes in one event, and does what is due at every tick.
+    fn listen(&mut self, timeout: Duration) -> Result<()> {
+        match self.desk.next(timeout)? {
+            Some(Event::Order(_)) if self.orders.len() > 2 => return out_of_order(),
+            Some(Event::Order(order)) => self.orders.push_back(order),
+            Some(Event::Channel(channel, progress)) => self.progress[channel].push_back(progress),
+            _ => {}
+        }
+        if signals::was_stopped() {
+            return Err(
+                Error::failed("its worker was stopped by a signal, and then continued").into()
+            );
+        }
+        if self.last_tick.elapsed() >= TICK {
+            self.last_tick = Instant::now();
+            self.meter.tick();
+            self.watchdog.as_mut().map_or(Ok(()), |watchdog| watchdog.look(self.window_opened))?;
+        }
+        Ok(())
+    }
+
+    fn next_order(&mut self) -> Result<Order> {
+        loop {
+            if let Some(order) = self.orders.pop_front() {
+                return Ok(order);
+            }
+            self.listen(TICK)?;
+        }
+    }
+
+    /// Every channel's next report. `doing` completes "channel 0 hung while …".
+    fn collect(&mut self, doing: &str, patience: Duration) -> Result<Vec<Progress>> {
+        let began = Instant::now();
+        let running = matches!(self.shared.board.phase(), Phase::Drain | Phase::Rest);
+        let mut last_woken: Option<Instant> = None;
+        while let Some(late) = self.progress.iter().position(VecDeque::is_empty) {
+            if began.elapsed() > patience {
+                let place = self.interface.as_deref().unwrap_or("its interface");
+                let error = Error::failed(format!(
+                    "channel {late} hung for {} s while {doing} on {place}",
+                    patience.as_secs()
+                ));
+                let fix = if self.shared.board.phase() > Phase::Warmup {
+                    STALL_FIX
+                } else {
+                    "check that NIC, or raise --setup-timeout"
+                };
+                return Err(error.with_fix(fix).into());
+            }
+            // A signal that comes just before a sleep is lost, so it is repeated.
+            let interval = poll_interval(began).max(Duration::from_millis(1));
+            if running && last_woken.is_none_or(|at| at.elapsed() >= interval) {
+                last_woken = Some(Instant::now());
+                let waited_for = self.channels.iter().zip(&self.progress);
+                waited_for
+                    .filter(|(_, got)| got.is_empty())
+                    .for_each(|(channel, _)| channel.wake());
+            }
+            self.listen(if running { interval } else { TICK })?;
+        }
+        Ok(self.progress.iter_mut().filter_map(VecDeque::pop_front).collect())
+    }
+
+    fn set_up(&mut self) -> Result<()> {
+        let shared = self.shared;
+        for (index, &cpu) in self.job.cpus.iter().enumerate() {
+            self.channels.push(Channel::spawn(shared, index, cpu, self.desk.sender())?);
+        }
+        let buffer_bytes = Needs::of(&self.job.point, &shared.plans, shared.backend)?.buffer_bytes;
+        // Faulting in buffers takes its own time.
+        let patience = self.job.setup_timeout + Duration::from_secs(buffer_bytes >> 28);
+        let opened = self.collect("opening", patience)?.into_iter();
+        let addresses = opened.filter_map(|progress| match progress {
+            Progress::Opened(addresses) => Some(addresses),
+            _ => None,
+        });
+        let counts = shared.role.completed(&shared.board).is_some();
+        self.desk.reply(&Reply::Opened { addresses: addresses.collect(), counts })?;
+
+        let Order::Connect(peers) = self.next_order()? else { return out_of_order() };
+        let fits = |(addresses, plan): (&Vec<_>, &wirecost_transports::Plan)| {
+            addresses.len() == plan.peers.len()
+        };
+        if peers.len() != shared.plans.len() || !peers.iter().zip(&shared.plans).all(fits) {
+            return out_of_order();
+        }
+        let deadline = Instant::now() + self.job.setup_timeout;
+        for (channel, peers) in self.channels.iter().zip(peers) {
+            channel.command(Command::Connect(peers, deadline));
+        }
+        self.collect("connecting", patience + Duration::from_secs(1))?;
+        self.desk.reply(&Reply::Done)
+    }
+
+    /// Waits for the next message to complete. None at an end that counts nothing.
+    fn mark(&mut self) -> Result<Option<Mark>> {
+        let Shared { role, board, .. } = self.shared;
+        let Some((before, _)) = role.completed(board) else { return Ok(None) };
+        let began = Instant::now();
+        loop {
+            self.listen(poll_interval(began))?;
+            let at = Instant::now();
+            let (messages, bytes) = role.completed(board).unwrap_or_default();
+            // A reading that was interrupted belongs to no one instant.
+            if messages > before
+                && at.elapsed() < Duration::from_millis(1).max(began.elapsed() / 100)
+            {
+                return Ok(Some(Mark { at, messages, bytes }));
+            }
+            if began.elapsed() > MESSAGE_DEADLINE + self.job.duration {
+                let cause = format!("no message completed in {} s", began.elapsed().as_secs());
+                let fix = "the link is too slow for this size; lower --size or raise --duration";
+                return Err(Error::failed(cause).with_fix(fix).into());
+            }
+        }
+    }
+
+    fn time_window(&mut self) -> Result<(Option<Delivered>, Usage)> {
+        let Order::OpenWindow = self.next_order()? else { return out_of_order() };
+        let first = self.mark()?;
+        self.shared.board.enter(Phase::Window);
+        self.window_opened = Some(Instant::now());
+        self.meter.open_window();
+        self.desk.reply(&Reply::Done)?;
+
+        let Order::CloseWindow = self.next_order()? else { return out_of_order() };
+        let last = self.mark()?;
+        self.shared.board.enter(Phase::AfterWindow);
+        self.window_opened = None;
+        // Closing the meter takes a while, which the other end's window must not grow by.
+        self.desk.reply(&Reply::Done)?;
+        let delivered = first.zip(last).map(|(first, last)| Delivered {
+            messages: last.messages - first.messages,
+            bytes: last.bytes - first.bytes,
+            seconds: (last.at - first.at).as_secs_f64(),
+        });
+        Ok((delivered, self.meter.close_window()))
+    }
+
+    fn stop(&mut self) -> Result<Vec<Driven>> {
+        let Order::Stop = self.next_order()? else { return out_of_order() };
+        self.watchdog = None;
+        self.shared.board.enter(Phase::Drain);
+        let (mut sent, mut driven) = (PerLink::new(), Vec::new());
+        let stopped = self.collect("stopping", STALL_LIMIT)?;
+        for (progress, plan) in stopped.into_iter().zip(&self.shared.plans) {
+            if let Progress::Stopped(lanes, channel) = progress {
+                sent.push(lanes.chunks(plan.lanes_per_peer()).map(<[u64]>::to_vec).collect());
+                driven.push(channel);
+            }
+        }
+        self.desk.reply(&Reply::Stopped(sent))?;
+        Ok(driven)
+    }
+
+    /// Bytes that the peers have sent and that have not arrived. A surplus is an error.
+    fn missing_bytes(&self, sent: &PerLink<Vec<u64>>) -> Result<u64> {
+        let tallies = self.shared.board.tallies();
+        if sent.len() != tallies.len() {
+            return out_of_order();
+        }
+        let mut missing: u64 = 0;
+        for (tally, sent) in tallies.iter().zip(sent) {
+            for (received, &sent) in tally.received_bytes().zip(sent.iter().flatten()) {
+                let surplus = || {
+                    Error::failed(format!(
+                        "a lane received {received} bytes where {sent} were sent"
+                    ))
+                };
+                missing = missing.saturating_add(sent.checked_sub(received).ok_or_else(surplus)?);
+            }
+        }
+        Ok(missing)
+    }
+
+    fn drain(&mut self) -> Result<Vec<Facts>> {
+        let Order::Drain(sent) = self.next_order()? else { return out_of_order() };
+        let began = Instant::now();
+        let (mut missing, mut since) = (self.missing_bytes(&sent)?, began);
+        while missing > 0 {
+            self.listen(poll_interval(began))?;
+            let now_missing = self.missing_bytes(&sent)?;
+            if now_missing < missing {
+                (missing, since) = (now_missing, Instant::now());
+            } else if since.elapsed() > STALL_LIMIT {
+                let cause = format!("stalled: {missing} bytes were sent and never arrived");
+                return Err(Error::failed(cause).with_fix(STALL_FIX).into());
+            }
+        }
+        self.desk.reply(&Reply::Done)?;
+
+        let Order::Rest = self.next_order()? else { return out_of_order() };
+        self.shared.board.enter(Phase::Rest);
+        self.collect("stopping", STALL_LIMIT)?;
+        self.desk.reply(&Reply::Done)?;
+
+        let Order::Finish = self.next_order()? else { return out_of_order() };
+        self.shared.board.enter(Phase::Quiesce);
+        self.channels.iter().for_each(|channel| channel.command(Command::Quiesce));
+        let quiesced = self.collect("taking its buffers back", QUIESCE_DEADLINE + TICK * 10)?;
+        self.missing_bytes(&sent)?;
+        let facts = quiesced.into_iter().filter_map(|progress| match progress {
+            Progress::Quiesced(facts) => Some(facts),
+            _ => None,
+        });
+        Ok(facts.collect())
+    }
+
+    fn measure(&mut self, site: &Site) -> Result<()> {
+        let Order::Start = self.next_order()? else { return out_of_order() };
+        self.watchdog = Some(Watchdog::start(self.shared));
+        self.channels.iter().for_each(|channel| channel.command(Command::Start));
+        let (delivered, usage) = self.time_window()?;
+        let gap_warning = self.watchdog.as_ref().map_or(Ok(None), Watchdog::judge_window)?;
+        let driven = self.stop()?;
+        let mut facts = merge(self.drain()?);
+        facts.warnings.extend(self.meter.warnings().into_iter().chain(gap_warning));
+
+        let mut round_trips: Option<RoundTrips> = None;
+        for channel in driven.iter().filter(|channel| !channel.round_trips.is_empty()) {
+            round_trips.get_or_insert_default().add(&channel.round_trips);
+        }
+        let empty_polls: Duration = driven.iter().map(|channel| channel.empty_polls).sum();
+        let busiest = driven.iter().map(|channel| channel.cpu).max().unwrap_or_default();
+        let report = EndReport {
+            ip: site.ip,
+            interface: self.interface.clone(),
+            delivered,
+            usage,
+            attribution: self.meter.attribution(),
+            counters: driven
+                .iter()
+                .map(|channel| channel.counters)
+                .fold(Counters::default(), Counters::plus),
+            facts,
+            window: self.shared.plans[0].window,
+            busiest_thread_s: busiest.as_secs_f64(),
+            empty_poll_s: (self.job.point.wait == WaitMode::Spin)
+                .then_some(empty_polls.as_secs_f64()),
+            round_trips: round_trips.map(|trips| trips.counts()).unwrap_or_default(),
+        };
+        self.desk.reply(&Reply::Finished(Box::new(report)))
+    }
+
+    /// A plugin's close may undo things that outlive the process, such as flow steering rules.
+    fn close_engines(self, patience: Duration) {
+        self.shared.board.enter(Phase::Exit);
+        self.channels.iter().for_each(Channel::wake);
+        let threads: Vec<_> = self.channels.into_iter().map(Channel::release).collect();
+        let began = Instant::now();
+        while !threads.iter().all(|thread| thread.is_finished()) && began.elapsed() < patience {
+            std::thread::sleep(poll_interval(began));
+        }
+    }
+}
+
+/// The first channel's facts, with the buffers and warnings of all.
+fn merge(channels: Vec<Facts>) -> Facts {
+    let merged = channels.into_iter().reduce(|mut all, facts| {
+        all.buffer_bytes += facts.buffer_bytes;
+        all.warnings.extend(facts.warnings);
+        all
+    });
+    merged.unwrap_or_default()
+}

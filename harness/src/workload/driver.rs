@@ -1,0 +1,113 @@
+//! The measured loop of one channel. It allocates nothing, and reads no clock while it has work.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use wirecost_transports::{Counters, Result, Wait};
+
+use super::{Board, Lanes, Pause, Phase, Rule};
+
+const PARK_LIMIT: Duration = Duration::from_millis(50);
+
+/// What a channel saw during the window.
+#[derive(Debug, Default)]
+pub struct Driven {
+    pub counters: Counters,
+    /// The thread's CPU time.
+    pub cpu: Duration,
+    /// The part of it in polls that found nothing, when spinning.
+    pub empty_polls: Duration,
+    pub round_trips: Vec<(u64, u64)>,
+}
+
+fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+pub struct Driver<'a> {
+    lanes: Lanes<'a>,
+    rule: Box<dyn Rule + 'a>,
+    board: &'a Board,
+    spins: bool,
+    empty_polls: Duration,
+}
+
+impl<'a> Driver<'a> {
+    pub(super) fn new(
+        lanes: Lanes<'a>,
+        rule: Box<dyn Rule + 'a>,
+        board: &'a Board,
+        spins: bool,
+    ) -> Self {
+        Self { lanes, rule, board, spins, empty_polls: Duration::ZERO }
+    }
+
+    /// One pass of the loop. Returns whether anything advanced.
+    #[inline]
+    pub fn step(&mut self) -> Result<bool> {
+        let wait = match self.rule.offer(&mut self.lanes)? {
+            Pause::Idle => None,
+            _ if self.spins => Some(Wait::Poll),
+            Pause::ForChannels => None,
+            Pause::ForEngine => Some(Wait::TICK),
+            Pause::AtMost(span) => Some(Wait::AtMost(span.min(PARK_LIMIT))),
+        };
+        match wait {
+            Some(wait) => self.lanes.progress(wait, &mut *self.rule),
+            None => {
+                thread::park_timeout(PARK_LIMIT);
+                Ok(true)
+            }
+        }
+    }
+
+    fn run_through(&mut self, phase: Phase) -> Result<()> {
+        let mut empty_since: Option<Instant> = None;
+        while self.board.phase() <= phase {
+            if self.step()? || !self.spins {
+                empty_since = None;
+            } else {
+                let now = Instant::now();
+                self.empty_polls +=
+                    empty_since.replace(now).map_or(Duration::ZERO, |then| now - then);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends through the warm-up and the window, until told to stop.
+    pub fn run(&mut self) -> Result<Driven> {
+        self.run_through(Phase::Warmup)?;
+        self.rule.window_opened();
+        self.empty_polls = Duration::ZERO;
+        let before = self.lanes.engine.counters();
+        let (began, cpu_before) = (Instant::now(), thread_cpu());
+        self.run_through(Phase::Window)?;
+        let cpu = thread_cpu().saturating_sub(cpu_before);
+        // Polls are timed on the wall clock, which also runs while the thread is off its CPU.
+        let on_cpu_share = cpu.div_duration_f64(began.elapsed()).min(1.0);
+        let empty_polls = self.empty_polls.mul_f64(on_cpu_share);
+        let counters = self.lanes.engine.counters().since(before);
+        self.run_through(Phase::AfterWindow)?;
+        self.lanes.engine.flush()?;
+        let round_trips = self.rule.round_trips().map(|trips| trips.counts()).unwrap_or_default();
+        Ok(Driven { counters, cpu, empty_polls, round_trips })
+    }
+
+    pub fn sent_bytes(&self) -> Vec<u64> {
+        self.lanes.sent_bytes()
+    }
+
+    /// Lets what is under way arrive, in both directions.
+    pub fn drain(&mut self) -> Result<()> {
+        while self.board.phase() == Phase::Drain {
+            // Two spinning ends on one core would otherwise trade whole time slices.
+            let wait = if self.spins { Wait::Poll } else { Wait::TICK };
+            if !self.lanes.progress(wait, &mut *self.rule)? && self.spins {
+                thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! An engine, with the count of what each lane has sent and received.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use wirecost_transports::{
+    CadenceCursor, Delivery, Error, Fill, Lane, Plan, Result, Transport, Wait,
+};
+
+use super::Rule;
+use super::board::{Tally, bump};
+use super::payload::Pattern;
+use crate::control::messages::Job;
+
+struct Outgoing {
+    cadence: CadenceCursor,
+    pieces: u64,
+    bytes: u64,
+    pattern: Option<Pattern>,
+}
+
+pub struct Lanes<'a> {
+    pub(super) engine: &'a mut dyn Transport,
+    tally: &'a Tally,
+    outgoing: Vec<Outgoing>,
+    /// What each lane must bring; empty unless verifying.
+    expected: Vec<Pattern>,
+}
+
+impl<'a> Lanes<'a> {
+    pub(super) fn new(engine: &'a mut dyn Transport, plan: &Plan, tally: &'a Tally) -> Self {
+        let outgoing = (plan.peers.iter().flat_map(|peer| &peer.outgoing))
+            .map(|cadence| Outgoing {
+                cadence: cadence.cursor(),
+                pieces: 0,
+                bytes: 0,
+                pattern: None,
+            })
+            .collect();
+        Self { engine, tally, outgoing, expected: Vec::new() }
+    }
+
+    /// Sends a pattern of its own on every lane, and checks the other end's.
+    pub(super) fn verify(&mut self, job: &Job, channel: usize) {
+        let trial = u128::from_le_bytes(job.nonce) as u64;
+        let pattern = |sender: u32, lane: Lane| {
+            let stream = ((channel as u64) << 32) | ((lane as u64) << 1) | u64::from(sender);
+            Pattern::new(fastrand::Rng::with_seed(trial ^ stream).u64(..))
+        };
+        for (lane, outgoing) in self.outgoing.iter_mut().enumerate() {
+            outgoing.pattern = Some(pattern(job.rank, lane));
+            self.expected.push(pattern(1 - job.rank, lane));
+        }
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    #[inline]
+    pub fn sent_pieces(&self, lane: Lane) -> u64 {
+        self.outgoing[lane].pieces
+    }
+
+    pub fn sent_bytes(&self) -> Vec<u64> {
+        self.outgoing.iter().map(|outgoing| outgoing.bytes).collect()
+    }
+
+    #[inline]
+    pub fn received_bytes(&self, lane: Lane) -> u64 {
+        self.tally.lanes()[lane].load(Relaxed)
+    }
+
+    /// Queues the lane's next pieces until it has sent `total_pieces` or its window is full.
+    #[inline]
+    pub fn send_until(&mut self, lane: Lane, total_pieces: u64) -> Result<()> {
+        loop {
+            let outgoing = &mut self.outgoing[lane];
+            let Some((piece_bytes, alike)) = outgoing.cadence.peek() else { return Ok(()) };
+            let wanted =
+                total_pieces.saturating_sub(outgoing.pieces).min(alike).min(1 << 16) as u32;
+            if wanted == 0 {
+                return Ok(());
+            }
+            let taken = match &mut outgoing.pattern {
+                None => self.engine.send(lane, piece_bytes, wanted, None)?,
+                Some(pattern) => self.engine.send(
+                    lane,
+                    piece_bytes,
+                    wanted,
+                    Some(&mut |slot| pattern.fill(slot)),
+                )?,
+            };
+            self.record(lane, piece_bytes, taken);
+            if taken < wanted {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Queues the lane's next piece with the rule's own content. False when the window is full.
+    pub fn send_filled(&mut self, lane: Lane, fill: Fill<'_>) -> Result<bool> {
+        let Some((piece_bytes, _)) = self.outgoing[lane].cadence.peek() else { return Ok(false) };
+        let taken = self.engine.send(lane, piece_bytes, 1, Some(fill))?;
+        self.record(lane, piece_bytes, taken);
+        Ok(taken == 1)
+    }
+
+    #[inline]
+    fn record(&mut self, lane: Lane, piece_bytes: usize, taken: u32) {
+        let outgoing = &mut self.outgoing[lane];
+        outgoing.cadence.advance(taken.into());
+        outgoing.pieces += u64::from(taken);
+        outgoing.bytes += u64::from(taken) * piece_bytes as u64;
+        bump(&self.tally.sent_pieces, taken.into());
+    }
+
+    /// Lets the engine work. Bytes are counted only once they have passed every check.
+    #[inline]
+    pub(super) fn progress(&mut self, wait: Wait, rule: &mut dyn Rule) -> Result<bool> {
+        let (received, expected) = (self.tally.lanes(), &mut self.expected);
+        let mut failure = None;
+        let advanced = self.engine.progress(wait, &mut |delivery| {
+            let checked =
+                expected.get_mut(delivery.lane).map_or(Ok(()), |lane| check(lane, &delivery));
+            match checked.and_then(|()| rule.receive(&delivery)) {
+                Ok(()) => bump(&received[delivery.lane], delivery.len as u64),
+                Err(error) => drop(failure.get_or_insert(error)),
+            }
+        });
+        failure.map_or(advanced, Err)
+    }
+}
+
+/// The content of a delivery to a plan that inspects.
+pub(super) fn content<'a>(delivery: &Delivery<'a>) -> Result<&'a [u8]> {
+    (delivery.bytes.filter(|bytes| bytes.len() == delivery.len))
+        .ok_or_else(|| Error::failed("the transport withheld the bytes that it delivered"))
+}
+
+fn check(expected: &mut Pattern, delivery: &Delivery<'_>) -> Result<()> {
+    expected.check(content(delivery)?).map_err(|offset| {
+        Error::failed(format!(
+            "verification failed: byte {offset} of lane {} is wrong",
+            delivery.lane
+        ))
+    })
+}

@@ -1,0 +1,285 @@
+//! `pingpong`: a reply as long as its request, one exchange at a time. `loaded`: the same, with
+//! small messages beside a stream.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use wirecost_transports::{Cadence, Result};
+
+use super::board::{Tally, bump};
+use super::stream::Stream;
+use super::stripe::Stripe;
+use super::{
+    Board, Content, Lanes, Pause, Phase, RoundTrips, Rule, Shape, Traffic, link, working_set_bytes,
+};
+use crate::control::messages::Job;
+
+const PROBE_BYTES: usize = 64;
+
+/// Back-to-back probes would take a core of their own, and count against the stream's cost.
+const PROBE_GAP: Duration = Duration::from_micros(500);
+
+/// The state that the channels of a striped exchange share.
+#[derive(Default)]
+struct Relay {
+    /// Channels that have received their part, over all messages.
+    parts: AtomicU64,
+    /// Messages that have arrived whole.
+    arrived: AtomicU64,
+    /// When the request in flight began, from the board's origin. Zero before the first.
+    began_ns: AtomicU64,
+}
+
+pub struct Pingpong {
+    stripe: Stripe,
+    rank: u32,
+    batch: u64,
+    working_set_bytes: usize,
+    relay: Relay,
+}
+
+fn shape(rank: u32, cadences: Vec<Cadence>, piece_bytes: usize, working_set_bytes: usize) -> Shape {
+    let peers = vec![link(rank, cadences.clone(), cadences, true)];
+    Shape { peers, piece_bytes, working_set_bytes, low_latency: true, content: Content::Filler }
+}
+
+impl Pingpong {
+    pub fn new(job: &Job, lanes_per_channel: usize) -> Self {
+        let stripe = Stripe::of(&job.point, lanes_per_channel);
+        Self {
+            rank: job.rank,
+            batch: job.point.batch.into(),
+            working_set_bytes: working_set_bytes(&job.point, stripe.piece_bytes),
+            relay: Relay::default(),
+            stripe,
+        }
+    }
+}
+
+impl Traffic for Pingpong {
+    fn shape(&self, channel: usize) -> Shape {
+        let cadence = |lane: usize| match self.stripe.pieces {
+            1 => Cadence::uniform(self.stripe.piece_bytes),
+            _ => self.stripe.exchange_cadence(lane),
+        };
+        let cadences = self.stripe.lanes_of(channel).map(cadence).collect();
+        shape(self.rank, cadences, self.stripe.piece_bytes, self.working_set_bytes)
+    }
+
+    fn rule<'a>(&'a self, channel: usize, board: &'a Board) -> Box<dyn Rule + 'a> {
+        let stripe = &self.stripe;
+        if stripe.pieces == 1 {
+            let lanes = stripe.lanes / stripe.channels;
+            return per_lane(self.rank, stripe.piece_bytes, lanes, Duration::ZERO, channel, board);
+        }
+        let share =
+            |lane: usize| (stripe.dealt_to(lane, stripe.pieces), stripe.exchange_bytes(lane));
+        Box::new(StripedExchange {
+            relay: &self.relay,
+            asks: self.rank == 0,
+            shares: stripe.lanes_of(channel).map(share).filter(|&(pieces, _)| pieces > 0).collect(),
+            busy_channels: stripe.pieces.min(stripe.channels as u64),
+            parts_received: 0,
+            timer: Timer::new(channel, board),
+        })
+    }
+
+    /// A reply proves that its request arrived too.
+    fn completed(&self, board: &Board) -> Option<(u64, u64)> {
+        let replies: u64 = board.tallies().iter().map(|tally| tally.rounds.load(Relaxed)).sum();
+        (self.rank == 0).then(|| (2 * replies * self.batch, 2 * replies * self.stripe.unit_bytes()))
+    }
+}
+
+pub struct Loaded {
+    stream: Stream,
+    rank: u32,
+    probe_channel: usize,
+    lanes: usize,
+}
+
+impl Loaded {
+    pub fn new(job: &Job, lanes: usize) -> Self {
+        let probe_channel = job.point.channels as usize;
+        Self { stream: Stream::new(job, lanes), rank: job.rank, probe_channel, lanes }
+    }
+}
+
+impl Traffic for Loaded {
+    fn shape(&self, channel: usize) -> Shape {
+        if channel < self.probe_channel {
+            return self.stream.shape(channel);
+        }
+        let mut cadences = vec![Cadence::default(); self.lanes];
+        cadences[0] = Cadence::uniform(PROBE_BYTES);
+        shape(self.rank, cadences, PROBE_BYTES, PROBE_BYTES)
+    }
+
+    fn rule<'a>(&'a self, channel: usize, board: &'a Board) -> Box<dyn Rule + 'a> {
+        if channel < self.probe_channel {
+            return self.stream.rule(channel, board);
+        }
+        per_lane(self.rank, PROBE_BYTES, 1, PROBE_GAP, channel, board)
+    }
+
+    fn completed(&self, board: &Board) -> Option<(u64, u64)> {
+        self.stream.completed(board)
+    }
+}
+
+/// Counts a channel's round trips, and times those that end inside the window.
+struct Timer<'a> {
+    board: &'a Board,
+    tally: &'a Tally,
+    trips: RoundTrips,
+}
+
+impl<'a> Timer<'a> {
+    fn new(channel: usize, board: &'a Board) -> Self {
+        Self { board, tally: board.tally(channel), trips: RoundTrips::default() }
+    }
+
+    #[inline]
+    fn record(&mut self, span: Duration) {
+        if self.board.phase() == Phase::Window {
+            self.trips.record(span);
+        }
+        bump(&self.tally.rounds, 1);
+    }
+}
+
+/// An exchange of its own on each of the first `lanes` lanes.
+fn per_lane<'a>(
+    rank: u32,
+    piece_bytes: usize,
+    lanes: usize,
+    gap: Duration,
+    channel: usize,
+    board: &'a Board,
+) -> Box<dyn Rule + 'a> {
+    let piece_bytes = piece_bytes as u64;
+    if rank != 0 {
+        return Box::new(Echo { piece_bytes, lanes });
+    }
+    let requests = vec![Request { number: 0, began: Instant::now(), in_flight: false }; lanes];
+    Box::new(Ask { piece_bytes, gap, requests, timer: Timer::new(channel, board) })
+}
+
+struct Echo {
+    piece_bytes: u64,
+    lanes: usize,
+}
+
+impl Rule for Echo {
+    fn offer(&mut self, lanes: &mut Lanes<'_>) -> Result<Pause> {
+        for lane in 0..self.lanes {
+            let next = lanes.sent_pieces(lane) + 1;
+            if lanes.received_bytes(lane) >= next * self.piece_bytes {
+                lanes.send_until(lane, next)?;
+            }
+        }
+        Ok(Pause::ForEngine)
+    }
+}
+
+#[derive(Clone)]
+struct Request {
+    number: u64,
+    /// Or when the next may begin, while none is in flight.
+    began: Instant,
+    in_flight: bool,
+}
+
+struct Ask<'a> {
+    piece_bytes: u64,
+    gap: Duration,
+    requests: Vec<Request>,
+    timer: Timer<'a>,
+}
+
+impl Rule for Ask<'_> {
+    fn offer(&mut self, lanes: &mut Lanes<'_>) -> Result<Pause> {
+        let mut pause = Pause::ForEngine;
+        for (lane, request) in self.requests.iter_mut().enumerate() {
+            if lanes.received_bytes(lane) >= request.number * self.piece_bytes {
+                let now = Instant::now();
+                if request.in_flight {
+                    self.timer.record(now - request.began);
+                    (request.began, request.in_flight) = (now + self.gap, false);
+                }
+                if now < request.began {
+                    pause = Pause::AtMost(request.began - now);
+                    continue;
+                }
+                *request = Request { number: request.number + 1, began: now, in_flight: true };
+            }
+            lanes.send_until(lane, request.number)?;
+        }
+        Ok(pause)
+    }
+
+    fn round_trips(&self) -> Option<&RoundTrips> {
+        Some(&self.timer.trips)
+    }
+}
+
+/// One message at a time over all channels. The last channel to get its part wakes the others.
+struct StripedExchange<'a> {
+    relay: &'a Relay,
+    asks: bool,
+    /// Pieces and bytes of one message, for each lane that has any.
+    shares: Vec<(u64, u64)>,
+    busy_channels: u64,
+    parts_received: u64,
+    timer: Timer<'a>,
+}
+
+impl StripedExchange<'_> {
+    fn now_ns(&self) -> u64 {
+        self.timer.board.origin.elapsed().as_nanos() as u64
+    }
+
+    fn message_arrived(&mut self) {
+        if self.asks {
+            let now_ns = self.now_ns();
+            let began_ns = self.relay.began_ns.swap(now_ns, Relaxed);
+            self.timer.record(Duration::from_nanos(now_ns - began_ns));
+        }
+        self.relay.arrived.store(self.parts_received, Release);
+        if self.busy_channels > 1 {
+            self.timer.board.unpark_all();
+        }
+    }
+}
+
+impl Rule for StripedExchange<'_> {
+    fn offer(&mut self, lanes: &mut Lanes<'_>) -> Result<Pause> {
+        if self.shares.is_empty() {
+            return Ok(Pause::Idle);
+        }
+        if self.relay.began_ns.load(Relaxed) == 0 {
+            let _ = self.relay.began_ns.compare_exchange(0, self.now_ns(), Relaxed, Relaxed);
+        }
+        let next = self.parts_received + 1;
+        let mut shares = self.shares.iter().enumerate();
+        if shares.all(|(lane, &(_, bytes))| lanes.received_bytes(lane) >= next * bytes) {
+            self.parts_received = next;
+            if self.relay.parts.fetch_add(1, AcqRel) + 1 == next * self.busy_channels {
+                self.message_arrived();
+            }
+        }
+        let arrived = self.relay.arrived.load(Acquire);
+        if arrived < self.parts_received {
+            return Ok(Pause::ForChannels);
+        }
+        for (lane, &(pieces, _)) in self.shares.iter().enumerate() {
+            lanes.send_until(lane, (arrived + u64::from(self.asks)) * pieces)?;
+        }
+        Ok(Pause::ForEngine)
+    }
+
+    fn round_trips(&self) -> Option<&RoundTrips> {
+        Some(&self.timer.trips)
+    }
+}

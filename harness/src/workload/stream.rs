@@ -1,0 +1,170 @@
+//! `stream` and `bidir`: send as fast as the transport takes, or at a fixed rate.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use wirecost_transports::{Cadence, Result};
+
+use super::stripe::Stripe;
+use super::{Board, Content, Lanes, Pause, Rule, Shape, Traffic, link, working_set_bytes};
+use crate::control::messages::Job;
+use crate::spec::Workload;
+
+/// How far any lane of a striped stream may run ahead of the slowest, in bytes per channel. What
+/// is ahead belongs to messages that cannot complete yet, so it must stay small.
+const LEAD_BYTES: usize = 16 << 20;
+
+/// How often a channel that waits for a slower one looks again.
+const LEAD_RECHECK: Duration = Duration::from_micros(100);
+
+pub struct Stream {
+    stripe: Stripe,
+    rank: u32,
+    two_way: bool,
+    batch: u64,
+    working_set_bytes: usize,
+    pieces_per_s: Option<f64>,
+    lead_pieces: u64,
+}
+
+impl Stream {
+    pub fn new(job: &Job, lanes_per_channel: usize) -> Self {
+        let point = &job.point;
+        let stripe = Stripe::of(point, lanes_per_channel);
+        let mean_piece_bits = 8.0 * stripe.unit_bytes() as f64 / stripe.pieces as f64;
+        let lane_lead = (LEAD_BYTES / (stripe.piece_bytes * lanes_per_channel)).max(2) as u64;
+        Self {
+            rank: job.rank,
+            two_way: point.workload == Workload::Bidir,
+            batch: point.batch.into(),
+            working_set_bytes: working_set_bytes(point, stripe.piece_bytes),
+            pieces_per_s: point.rate_bit_s.map(|rate| rate as f64 / mean_piece_bits),
+            lead_pieces: lane_lead.max(point.window.unwrap_or(0).into()) * stripe.lanes as u64,
+            stripe,
+        }
+    }
+}
+
+impl Traffic for Stream {
+    fn shape(&self, channel: usize) -> Shape {
+        let forward: Vec<Cadence> =
+            self.stripe.lanes_of(channel).map(|lane| self.stripe.stream_cadence(lane)).collect();
+        let backward =
+            if self.two_way { forward.clone() } else { vec![Cadence::default(); forward.len()] };
+        Shape {
+            peers: vec![link(self.rank, forward, backward, self.two_way)],
+            piece_bytes: self.stripe.piece_bytes,
+            working_set_bytes: self.working_set_bytes,
+            low_latency: false,
+            content: Content::Filler,
+        }
+    }
+
+    fn rule<'a>(&'a self, channel: usize, board: &'a Board) -> Box<dyn Rule + 'a> {
+        if self.rank != 0 && !self.two_way {
+            Box::new(Sink)
+        } else if self.pieces_per_s.is_none() && !self.stripe.couples_lanes() {
+            Box::new(Flood)
+        } else {
+            Box::new(Metered {
+                stream: self,
+                channel,
+                board,
+                paced_from: (Instant::now(), 0),
+                allowed: 0,
+            })
+        }
+    }
+
+    fn completed(&self, board: &Board) -> Option<(u64, u64)> {
+        if self.rank == 0 && !self.two_way {
+            return None;
+        }
+        let mut lane_bytes = vec![0; self.stripe.lanes];
+        for channel in 0..self.stripe.channels {
+            for (lane, bytes) in
+                self.stripe.lanes_of(channel).zip(board.tally(channel).received_bytes())
+            {
+                lane_bytes[lane] = bytes;
+            }
+        }
+        let units = self.stripe.whole_messages(&lane_bytes);
+        Some((units * self.batch, units * self.stripe.unit_bytes()))
+    }
+}
+
+struct Sink;
+
+impl Rule for Sink {
+    fn offer(&mut self, _: &mut Lanes<'_>) -> Result<Pause> {
+        Ok(Pause::ForEngine)
+    }
+}
+
+/// Keeps every window full.
+struct Flood;
+
+impl Rule for Flood {
+    fn offer(&mut self, lanes: &mut Lanes<'_>) -> Result<Pause> {
+        (0..lanes.count()).try_for_each(|lane| lanes.send_until(lane, u64::MAX))?;
+        Ok(Pause::ForEngine)
+    }
+}
+
+/// Deals the stream's pieces up to a number that the clock or the slowest lane sets.
+struct Metered<'a> {
+    stream: &'a Stream,
+    channel: usize,
+    board: &'a Board,
+    /// An instant, and the pieces that were due at it.
+    paced_from: (Instant, u64),
+    allowed: u64,
+}
+
+impl Metered<'_> {
+    fn next_piece(&self, channel: usize) -> u64 {
+        self.board.tally(channel).next_piece.load(Relaxed)
+    }
+}
+
+impl Rule for Metered<'_> {
+    fn offer(&mut self, lanes: &mut Lanes<'_>) -> Result<Pause> {
+        let stripe = &self.stream.stripe;
+        let mut lead_limit = u64::MAX;
+        if stripe.couples_lanes() {
+            let slowest = (0..stripe.channels).map(|channel| self.next_piece(channel)).min();
+            lead_limit = slowest.unwrap_or(0) + self.stream.lead_pieces;
+        }
+        let (since, due_then) = self.paced_from;
+        let due = (self.stream.pieces_per_s)
+            .map(|rate| due_then as f64 + since.elapsed().as_secs_f64() * rate);
+        self.allowed = lead_limit.min(due.map_or(u64::MAX, |due| due as u64 + 1));
+
+        let (mut next_piece, mut next_refused) = (u64::MAX, u64::MAX);
+        for (own, lane) in stripe.lanes_of(self.channel).enumerate() {
+            lanes.send_until(own, stripe.dealt_to(lane, self.allowed))?;
+            let next = lanes.sent_pieces(own) * stripe.lanes as u64 + lane as u64;
+            next_piece = next_piece.min(next);
+            if next >= self.allowed {
+                next_refused = next_refused.min(next);
+            }
+        }
+        self.board.tally(self.channel).next_piece.store(next_piece, Relaxed);
+
+        Ok(match due.zip(self.stream.pieces_per_s) {
+            _ if next_refused == u64::MAX => Pause::ForEngine,
+            Some((due, rate)) if next_refused as f64 > due => Pause::AtMost(
+                Duration::from_secs_f64(((next_refused as f64 - due) / rate).min(1.0)),
+            ),
+            _ => Pause::AtMost(LEAD_RECHECK),
+        })
+    }
+
+    /// A backlog from the warm-up must not be worked off inside the window.
+    fn window_opened(&mut self) {
+        let next_piece = self.next_piece(self.channel);
+        if next_piece < self.allowed {
+            self.paced_from = (Instant::now(), next_piece);
+        }
+    }
+}
