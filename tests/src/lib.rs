@@ -1,6 +1,9 @@
 //! Helpers that the test binaries share.
 
+pub mod cli;
 pub mod conformance;
+pub mod faulty;
+pub mod netns;
 pub mod plugin;
 pub mod restrictions;
 pub mod verbs;

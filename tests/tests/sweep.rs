@@ -1,0 +1,220 @@
+//! `wirecost sweep` on loopback, as a user runs it.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use wirecost_reports::{Cost, End, Metric, Row, Status};
+use wirecost_tests::cli::{Agent, BRIEF, run, sweep, wirecost};
+
+const SOCKET_TRANSPORTS: &str = "tcp,tcp-zc,tcp-splice,uring,uring-zc";
+
+fn figure(row: &Row, metric: Metric) -> f64 {
+    row.figures.get(metric).unwrap_or_else(|| panic!("{} has no {}", row.point, metric.name()))
+}
+
+#[test]
+fn the_smoke_preset_verifies_its_data_and_writes_a_report() {
+    let ran = sweep("--preset smoke");
+    let rows = ran.exits(0).says("Report: ").rows();
+    assert!(rows.iter().all(|row| row.status == Status::Ok && row.verified == Some(true)));
+    assert!(rows.iter().all(|row| &*row.conditions.path == "loopback"));
+    let info = ran.info();
+    assert_eq!(
+        (info.complete, info.planned_trials, info.hosts.len()),
+        (true, rows.len() as u64, 1)
+    );
+    for file in ["report.html", "report.md"] {
+        assert!(fs::read_to_string(ran.out.join(file)).unwrap().contains("tcp-splice"));
+    }
+    assert!(fs::read_dir(ran.out.join("plots")).unwrap().count() >= 6);
+}
+
+#[test]
+fn a_row_holds_whole_messages_and_figures_that_agree() {
+    let flags =
+        format!("--transport {SOCKET_TRANSPORTS} --size 1,4097,3000001 --channels 2 --sockets 3");
+    for row in sweep(&format!("{flags} --verify {BRIEF}")).ok_rows(15) {
+        let (bytes, seconds) = (figure(&row, Metric::Bytes), figure(&row, Metric::Seconds));
+        let size = row.point.size_bytes.unwrap() as f64;
+        assert!(bytes > 0.0 && bytes % size == 0.0 && seconds >= 0.03, "{row:?}");
+        assert!((figure(&row, Metric::GbitS) / (bytes * 8e-9 / seconds) - 1.0).abs() < 1e-3);
+        assert!((figure(&row, Metric::MsgsS) / (bytes / size / seconds) - 1.0).abs() < 1e-3);
+        assert_eq!(row.figures.get(Metric::RttP50Us), None, "what was not measured is empty");
+        for &end in End::ALL {
+            assert!(row.figures.cost(end, Cost::ProcCpuS).is_some(), "{row:?}");
+        }
+    }
+}
+
+#[test]
+fn every_workload_runs_blocking_and_spinning() {
+    let flags =
+        "--transport tcp,uring --workload bidir,pingpong,loaded --size 100,1300K --wait block,spin";
+    for row in
+        sweep(&format!("{flags} --channels 1,2 --verify {BRIEF} --duration 60ms")).ok_rows(48)
+    {
+        if &*row.point.workload == "pingpong" {
+            let round_trips = [Metric::RttMinUs, Metric::RttP50Us, Metric::RttMaxUs];
+            assert!(round_trips.map(|metric| figure(&row, metric)).is_sorted());
+        }
+        let empty_polls = row.figures.cost(End::Rx, Cost::EmptyPollS);
+        assert_eq!(empty_polls.is_some(), &*row.point.wait == "spin");
+    }
+}
+
+#[test]
+fn round_trips_are_timed_under_load_on_every_transport() {
+    let flags =
+        format!("--transport {SOCKET_TRANSPORTS} --workload loaded --size 64K --rate 200Mbit");
+    for row in sweep(&format!("{flags} {BRIEF} --duration 200ms")).ok_rows(5) {
+        assert!(figure(&row, Metric::RttSamples) >= 1.0 && figure(&row, Metric::Bytes) >= 65536.0);
+    }
+}
+
+#[test]
+fn a_fixed_rate_is_what_arrives() {
+    let flags =
+        "--transport tcp --size 64K,1M --channels 2 --rate 80Mbit --duration 2s --repeats 1";
+    for row in sweep(flags).ok_rows(2) {
+        assert!((figure(&row, Metric::GbitS) / 0.08 - 1.0).abs() < 0.1, "{row:?}");
+    }
+}
+
+#[test]
+fn a_batch_takes_one_system_call() {
+    let rows =
+        sweep(&format!("--transport tcp --size 64 --batch 64 {BRIEF} --duration 300ms")).ok_rows(1);
+    let calls = rows[0].per_message(Some(End::Tx), Cost::Syscalls).unwrap();
+    assert!(calls < 0.1, "{calls} system calls for each message");
+}
+
+#[test]
+fn the_copy_ledger_follows_what_the_kernel_did() {
+    let flags = "--transport tcp,tcp-zc,tcp-splice --rx copy,discard --size 1M";
+    for row in sweep(&format!("{flags} {BRIEF} --duration 200ms")).ok_rows(6) {
+        let (sender, basis) = match &*row.point.transport {
+            "tcp" => (1.0, "design"),
+            "tcp-zc" => (1.0, "observed"),
+            _ => (0.0, "design"),
+        };
+        assert_eq!(row.figures.cost(End::Tx, Cost::Copies), Some(sender), "{}", row.point);
+        assert_eq!(&*row.conditions.tx_copies_basis, basis);
+        assert_eq!(
+            row.figures.cost(End::Rx, Cost::Copies),
+            Some(f64::from(&*row.point.rx == "copy"))
+        );
+        assert_eq!(row.figures.get(Metric::ZcCopiedShare), (basis == "observed").then_some(1.0));
+    }
+}
+
+#[test]
+fn parallel_pairs_add_up_to_the_row() {
+    let row = &sweep(&format!("--transport tcp --size 64K --pairs 3 {BRIEF}")).ok_rows(1)[0];
+    let rates =
+        row.pair_gbit_s.split(' ').map(|pair| pair.split_once("@lo=").unwrap().1.parse().unwrap());
+    let rates: Vec<f64> = rates.collect();
+    assert_eq!(rates.len(), 3);
+    assert!((rates.iter().sum::<f64>() / figure(row, Metric::GbitS) - 1.0).abs() < 1e-3);
+}
+
+#[test]
+fn repeats_are_interleaved() {
+    let rows = sweep(&format!("--transport tcp --size 1K..8K {BRIEF} --repeats 3")).ok_rows(12);
+    let orders: Vec<Vec<_>> =
+        rows.chunks(4).map(|pass| pass.iter().map(|row| row.point.size_bytes).collect()).collect();
+    assert!(orders.iter().all(|order| BTreeSet::from_iter(order).len() == 4));
+    assert!(orders[0] != orders[1] || orders[1] != orders[2]);
+}
+
+#[test]
+fn until_repeats_a_wide_point_up_to_the_cap_and_a_narrow_one_no_more() {
+    let flags = format!("--transport tcp --size 4K {BRIEF} --repeats 2");
+    sweep(&format!("{flags} --until 0.00001% --max-repeats 5")).ok_rows(5);
+    sweep(&format!("{flags} --repeats 4 --rate 10Mbit --duration 300ms --until 100%")).ok_rows(4);
+}
+
+#[test]
+fn an_agent_serves_ipv4_and_ipv6_controllers_in_turn() {
+    let flags = format!("--transport tcp,uring --size 64K --congestion reno --verify {BRIEF}");
+    for listen in ["127.0.0.1:0", "[::1]:0"] {
+        let agent = Agent::start(&mut wirecost(&format!("serve --listen {listen}")));
+        for _ in 0..2 {
+            for row in sweep(&format!("{flags} --peer {}", agent.address)).ok_rows(2) {
+                let settings = [&row.conditions.tx_settings, &row.conditions.rx_settings];
+                assert!(
+                    settings.iter().all(|settings| settings.contains("congestion=reno")),
+                    "{settings:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_floor_decides_the_exit_status() {
+    let folder = tempfile::tempdir().unwrap();
+    let spec = folder.path().join("spec.toml");
+    for (floor, code) in [("1kbit", 0), ("9000Gbit", 1)] {
+        let text = format!(
+            "transport = 'tcp'\nsize = ['1K', '64K']\n[[floor]]\nsize = '64K'\nmin-rate = '{floor}'"
+        );
+        fs::write(&spec, text).unwrap();
+        let missed = sweep(&format!("{} {BRIEF}", spec.display())).exits(code).info().missed_floors;
+        assert_eq!(missed.len(), code as usize);
+        assert!(
+            missed.iter().all(|miss| miss.contains("64 KiB") && miss.contains("9000")),
+            "{missed:?}"
+        );
+    }
+}
+
+#[test]
+fn a_mode_that_a_named_transport_lacks_is_skipped_with_its_cause() {
+    let ran = sweep(&format!("--transport tcp --size 4K --rx copy,discard --verify {BRIEF}"));
+    let rows = ran.exits(1).says("cannot verify").rows();
+    let skipped: Vec<&Row> = rows.iter().filter(|row| row.status == Status::Skipped).collect();
+    assert_eq!((rows.len(), skipped.len(), &*skipped[0].point.rx), (2, 1, "discard"));
+    assert_eq!(skipped[0].figures.get(Metric::GbitS), None);
+}
+
+#[test]
+fn bad_input_is_refused_by_name_before_anything_is_written() {
+    for (flags, words) in [
+        ("--size 4X", "--size: `4X` is not a size"),
+        ("--size 9G", "outside the limits"),
+        ("--transport udp", "`udp` is unknown; choose from tcp,"),
+        ("--duration 5", "give a unit"),
+        ("--size 1K --channels 256 --sockets 1024", "above the limit of 4096"),
+        ("--size 1K --transport tcp --cpus 1000", "CPU 1000 cannot be used"),
+        ("--size 1K --transport tcp --interface nowhere0", "there is no `nowhere0`"),
+        ("--size 1K --transport tcp --congestion nonesuch", "`nonesuch` is unknown or not allowed"),
+        ("--size 1K --transport tcp --working-set 256G --pairs 32", "GiB exceed"),
+        ("--size 1K --transport tcp --all-pairs", "needs two hosts"),
+        ("no-such-spec.toml", "cannot read the spec"),
+    ] {
+        assert!(!sweep(flags).exits(2).says(words).out.exists(), "{flags}");
+    }
+}
+
+#[test]
+fn a_dry_run_prints_the_plan_and_contacts_nobody() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let flags = format!(
+        "--transport tcp --size 1M --duration 10s --peer {}",
+        listener.local_addr().unwrap()
+    );
+    let ran = sweep(&format!("{flags} --dry-run"));
+    ran.exits(0).says("tcp stream 1 MiB").says("CPUs").says("3 trials, about 31s");
+    assert!(!ran.out.exists() && listener.accept().is_err());
+}
+
+#[test]
+fn results_go_to_a_dated_folder_unless_told() {
+    let folder = tempfile::tempdir().unwrap();
+    for _ in 0..2 {
+        run(wirecost(&format!("sweep --transport tcp --size 1K {BRIEF}")).current_dir(&folder))
+            .exits(0);
+    }
+    assert_eq!(fs::read_dir(folder.path().join("wirecost-results")).unwrap().count(), 2);
+}
