@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use wirecost_transports::Backend;
 
 use crate::console::tell;
@@ -15,7 +15,9 @@ const EXAMPLES: &str = "\
 Examples:
   wirecost sweep                      every transport that runs here, on loopback
   wirecost sweep --peer node2         the same against `wirecost serve` on node2
-  wirecost sweep --preset smoke       a short, verified sweep for CI";
+  wirecost sweep --preset smoke       a short, verified sweep for CI
+  wirecost report a b --out both      overlay two result folders
+  wirecost compare a b                exit 1 if b has regressed";
 
 /// Compares kernel TCP with kernel-bypass transports: speed, copies and CPU cost
 #[derive(Debug, Parser)]
@@ -31,6 +33,12 @@ enum Command {
     Sweep(commands::sweep::SweepArgs),
     /// Run the agent that sweeps from other hosts talk to
     Serve(commands::serve::ServeArgs),
+    /// Write one report from result folders and other tools' output
+    Report(commands::report::ReportArgs),
+    /// Compare two runs, and exit 1 on a regression
+    Compare(commands::compare::CompareArgs),
+    /// Write shell completions or the manual pages
+    Generate(commands::generate::GenerateArgs),
     #[command(hide = true)]
     Worker,
 }
@@ -43,6 +51,9 @@ pub fn main(backends: &[&'static dyn Backend]) -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Sweep(args) => commands::sweep::run(args, backends),
         Command::Serve(args) => commands::serve::run(args, backends),
+        Command::Report(args) => commands::report::run(args),
+        Command::Compare(args) => commands::compare::run(args),
+        Command::Generate(args) => commands::generate::run(args, Cli::command()),
         Command::Worker => worker::run(backends),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,75 @@
+//! `wirecost compare`: the regression gate.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use wirecost_reports::compare::compare;
+use wirecost_reports::load;
+
+const EXAMPLES: &str = "\
+Exit status: 0 passed; 1 a regression, or a point of BASE that fails or is missing in NEW; 2 bad input.
+
+Examples:
+  wirecost compare before after
+  wirecost compare main branch --fail-over 10% --format markdown >> \"$GITHUB_STEP_SUMMARY\"
+  wirecost compare golden node7 --format junit > gate.xml";
+
+/// The arguments of `wirecost compare`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct CompareArgs {
+    /// The run to compare against: a result folder, a results.csv or another tool's output
+    base: PathBuf,
+    /// The run to judge
+    new: PathBuf,
+    /// Fail on a change for the worse that is larger than this and beyond the noise
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_threshold)]
+    fail_over: f64,
+    /// How to print the comparison
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Table,
+    #[value(alias = "md")]
+    Markdown,
+    Json,
+    Junit,
+}
+
+fn parse_threshold(text: &str) -> Result<f64, String> {
+    let digits = text.trim().strip_suffix('%');
+    match digits.unwrap_or(text).trim().parse::<f64>() {
+        Ok(value) if digits.is_none() && value > 0.0 && value < 1.0 => Err(format!(
+            "it may be a share or a percentage; write {}% or {value}%",
+            (value * 100.0) as f32
+        )),
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent / 100.0),
+        _ => Err("write a percentage of 0 or more, such as 5% or 2.5%".into()),
+    }
+}
+
+/// Prints the comparison. The exit status is 1 if the gate fails.
+pub fn run(args: CompareArgs) -> Result<ExitCode> {
+    let (mut base, mut new) = (load(&args.base)?, load(&args.new)?);
+    if base.label == new.label {
+        (base.label, new.label) = (args.base.display().to_string(), args.new.display().to_string());
+    }
+    let comparison = compare(&base, &new, args.fail_over)?;
+    let text = match args.format {
+        Format::Table => comparison.to_table(),
+        Format::Markdown => comparison.to_markdown(),
+        Format::Json => comparison.to_json(),
+        Format::Junit => comparison.to_junit(),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        // `| head` must not change the verdict.
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => {}
+        written => written.context("cannot write the comparison")?,
+    }
+    Ok(if comparison.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
