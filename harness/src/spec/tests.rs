@@ -1,1 +1,99 @@
+use clap::{Args, Command, FromArgMatches};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use wirecost_transports::backends;
 
+use super::*;
+
+fn resolve(file: &[u8], flags: &str) -> Result<Spec> {
+    let command = Layer::augment_args(Command::new("sweep").no_binary_name(true));
+    let flags = Layer::from_arg_matches(&command.try_get_matches_from(flags.split_whitespace())?)?;
+    Spec::resolve(&SpecFile::parse(file, "spec.toml")?, &flags, &backends())
+}
+
+fn points(file: &str, flags: &str) -> Vec<Point> {
+    resolve(file.as_bytes(), flags).unwrap().points(&backends(), |name| name == "tcp", 1).unwrap()
+}
+
+fn refusal(file: &str) -> String {
+    let spec = resolve(file.as_bytes(), "");
+    format!("{:#}", spec.and_then(|spec| spec.points(&backends(), |_| true, 1)).unwrap_err())
+}
+
+#[test]
+fn naming_an_axis_leaves_the_others_plain() {
+    let [point] = &points("", "--transport tcp --size 1M")[..] else { panic!("not one point") };
+    assert_eq!((point.workload, point.channels, point.sockets, point.batch), (Workload::Stream, 1, 1, 1));
+}
+
+#[test]
+fn with_a_preset_an_axis_replaces_only_its_own_values() {
+    let points = points("", "--preset smoke --size 2K");
+    assert!(points.iter().all(|point| point.size_bytes == 2048));
+    assert!(points.iter().any(|point| point.workload == Workload::Bidir && point.channels == 2));
+}
+
+#[test]
+fn flags_override_the_file_and_its_groups() {
+    let file = "size = '1K'\nrepeats = 5\n[[group]]\nchannels = 2\n[[group]]\nchannels = 4\nsize = '2K'";
+    let shape = |flags| points(file, flags).iter().map(|p| (p.size_bytes, p.channels)).collect::<Vec<_>>();
+    assert_eq!(shape(""), [(1024, 2), (2048, 4)]);
+    assert_eq!(shape("--size 64"), [(64, 2), (64, 4)]);
+    assert_eq!(resolve(file.as_bytes(), "--repeats 2").unwrap().repeats, 2);
+}
+
+#[test]
+fn every_preset_resolves_and_survives_storage() {
+    for name in ["quick", "smoke", "full", "copies", "a3-high", "a3-high-mesh", "llm"] {
+        let spec = resolve(b"", &format!("--preset {name}")).unwrap();
+        assert!(!spec.points(&backends(), |_| true, 2).unwrap().is_empty());
+        assert_eq!(Spec::from_stored(serde_json::to_value(&spec).unwrap()).unwrap(), spec);
+    }
+}
+
+#[test]
+fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
+    let clean = resolve(b"transport = ['tcp', 'tcp-zc']\nworking-set = '4M'\nverify = true\n", "").unwrap();
+    let typed = "\u{feff}Transport = \"TCP; Tcp_ZC\"\r\n\r\nWorking_Set = \"4 MiB\"\r\nVERIFY = \"Yes\"\r\n";
+    let utf_16: Vec<u8> = typed.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [typed.as_bytes(), &utf_16] {
+        assert_eq!(resolve(bytes, "").unwrap(), clean);
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_by_name() {
+    for (file, words) in [
+        ("chanels = 4", "unknown key `chanels` in spec.toml; did you mean `channels`?"),
+        ("size = '4Q'", "`size` in spec.toml: `4Q` is not a size"),
+        ("size = '1,024'", "write 1024, not 1,024"),
+        ("size = 4K", "is not TOML"),
+        ("size = 1\nSize = 2", "stands twice"),
+        ("[[group]]\nrepeats = 2", "move it above the first [[table]]"),
+        ("size = 1\n[[floor]]\nsize = 2\nmin-rate = '1G'", "selects no point"),
+        ("size = 1\n[[floor]]\nsize = 1", "sets no bound"),
+        ("size = '1..8G'\nbatch = '1..65536'\nwindow = '1..4096'\nsockets = '1..1024'\npairs = [1, 2]", "above the limit"),
+    ] {
+        assert!(refusal(file).contains(words), "{file}: {}", refusal(file));
+    }
+    assert!(refusal(&"#".repeat(2 << 20)).contains("above the limit of 1 MiB"));
+    assert!(refusal(&format!("size = {}", "[".repeat(100_000))).contains("is not TOML"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn any_value_gives_valid_points_or_an_error_that_names_its_key(
+        key in prop::sample::select(keys::all().map(|key| key.name).collect::<Vec<_>>()),
+        value in "[0-9]{0,11}[KMG%ms]?((\\.\\.|,)[0-9]{0,4})?|[a-z-]{1,6}",
+    ) {
+        match resolve(format!("{key} = '{value}'").as_bytes(), "") {
+            Ok(spec) => {
+                let points = spec.points(&backends(), |name| name == "tcp", 1);
+                prop_assert!(points.iter().flatten().all(|point| point.validate().is_ok()));
+            }
+            Err(error) => prop_assert!(format!("{error:#}").contains(key), "{error:#}"),
+        }
+    }
+}

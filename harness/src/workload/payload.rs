@@ -117,7 +117,7 @@ mod tests {
         #[test]
         fn any_cut_passes_and_any_flipped_bit_is_found(
             seed: u64, len in 1usize..3000, piece in 1usize..700, read in 1usize..700,
-            at: prop::sample::Index, bit in 0..8,
+            at: prop::sample::Index, bit in 0u8..8,
         ) {
             let mut bytes = vec![0; len];
             let mut sender = Pattern::new(seed);
