@@ -4,6 +4,7 @@ pub mod cli;
 pub mod conformance;
 pub mod faulty;
 pub mod netns;
+pub mod null_driver;
 pub mod plugin;
 pub mod restrictions;
 pub mod verbs;

@@ -13,7 +13,8 @@ const OPERATIONS: &str = "--workload scatter,allgather,reduce-scatter";
 /// A hub, and an agent in a namespace for each rank, with the value for `--peer`.
 fn cluster(ranks: usize) -> Option<(Namespace, Vec<Agent>, String)> {
     let (hub, hosts) = netns::star(ranks)?;
-    let agents: Vec<Agent> = hosts.iter().zip(1..).map(|(host, n)| host.agent(&format!("10.8.0.{n}"))).collect();
+    let agents: Vec<Agent> =
+        hosts.iter().zip(1..).map(|(host, n)| host.agent(&format!("10.8.0.{n}"))).collect();
     let peers = agents.iter().map(|agent| agent.address.as_str()).collect::<Vec<_>>().join(",");
     Some((hub, agents, peers))
 }
@@ -23,7 +24,9 @@ fn three_and_eight_ranks_in_namespaces_get_uneven_vectors_right() {
     for ranks in [3, 8] {
         let Some((hub, _agents, peers)) = cluster(ranks) else { return };
         // 53 and 540,001 elements: the two kinds of schedule, and no rank count divides either.
-        let flags = format!("sweep --peer {peers} --transport tcp {OPERATIONS} --size 212,2160004 --verify {BRIEF}");
+        let flags = format!(
+            "sweep --peer {peers} --transport tcp {OPERATIONS} --size 212,2160004 --verify {BRIEF}"
+        );
         for row in run_sweep(&mut hub.wirecost(&flags)).ok_rows(6) {
             assert_eq!((row.point.ranks, row.verified), (Some(ranks as u32), Some(true)));
         }
@@ -32,34 +35,49 @@ fn three_and_eight_ranks_in_namespaces_get_uneven_vectors_right() {
 
 #[test]
 fn every_socket_transport_carries_collectives_over_channels_sockets_and_chunks() {
-    let flags = "--transport tcp,tcp-zc,tcp-splice,uring,uring-zc --ranks 5 --channels 2 --sockets 2";
+    let flags =
+        "--transport tcp,tcp-zc,tcp-splice,uring,uring-zc --ranks 5 --channels 2 --sockets 2";
     sweep(&format!("{flags} {OPERATIONS} --size 100004 --chunk 4099 --verify {BRIEF}")).ok_rows(15);
 }
 
 #[test]
 fn bandwidths_follow_the_definitions_of_nccl_tests() {
-    let row = &sweep(&format!("--transport tcp --workload allgather --ranks 4 --size 64K {BRIEF}")).ok_rows(1)[0];
+    let row = &sweep(&format!("--transport tcp --workload allgather --ranks 4 --size 64K {BRIEF}"))
+        .ok_rows(1)[0];
     let figure = |metric| row.figures.get(metric).unwrap();
     let algorithm = 65536.0 / figure(Metric::StepUs) / 1e3;
     assert!((figure(Metric::AlgbwGbyteS) / algorithm - 1.0).abs() < 1e-3);
     assert!((figure(Metric::BusbwGbyteS) / (algorithm * 0.75) - 1.0).abs() < 1e-3);
-    assert_eq!(figure(Metric::Bytes) % (65536.0 * 0.75), 0.0, "each rank receives the others' blocks");
+    assert_eq!(
+        figure(Metric::Bytes) % (65536.0 * 0.75),
+        0.0,
+        "each rank receives the others' blocks"
+    );
 }
 
 #[test]
 fn the_llm_preset_reports_the_step_and_the_token_rate() {
-    let row = &sweep(&format!("--preset llm --transport tcp --tokens 2 --verify {BRIEF}")).ok_rows(1)[0];
-    assert_eq!((row.point.ranks, row.point.layers, row.point.size_bytes), (Some(8), Some(32), Some(4096 * 2 * 2)));
+    let row =
+        &sweep(&format!("--preset llm --transport tcp --tokens 2 --verify {BRIEF}")).ok_rows(1)[0];
+    assert_eq!(
+        (row.point.ranks, row.point.layers, row.point.size_bytes),
+        (Some(8), Some(32), Some(4096 * 2 * 2))
+    );
     let figure = |metric| row.figures.get(metric).unwrap();
     assert!((figure(Metric::TokensS) * figure(Metric::StepUs) / 2e6 - 1.0).abs() < 1e-3);
 }
 
 #[test]
 fn a_flipped_bit_fails_every_collective() {
-    let flags = format!("sweep --transport flips-bit {OPERATIONS} --ranks 3 --size 1200000 --verify {BRIEF}");
+    let flags = format!(
+        "sweep --transport flips-bit {OPERATIONS} --ranks 3 --size 1200000 --verify {BRIEF}"
+    );
     let rows = run_sweep(wirecost(&flags).env(faulty::VARIABLE, "1")).exits(1).rows();
     assert_eq!(rows.len(), 3);
-    assert!(rows.iter().all(|row| row.status == Status::Failed && row.error.contains("verification failed")));
+    assert!(
+        rows.iter()
+            .all(|row| row.status == Status::Failed && row.error.contains("verification failed"))
+    );
 }
 
 #[test]
@@ -70,13 +88,21 @@ fn a_vector_that_is_no_whole_number_of_elements_is_refused() {
 #[test]
 fn killing_one_rank_ends_the_others_with_its_name() {
     let Some((hub, agents, peers)) = cluster(8) else { return };
-    let flags = format!("sweep --peer {peers} --transport tcp --workload llm-step --duration 100s --repeats 1");
+    let flags = format!(
+        "sweep --peer {peers} --transport tcp --workload llm-step --duration 100s --repeats 1"
+    );
     let running = Running::sweep(&mut hub.wirecost(&flags), None);
     let has_channel = |pid: &rustix::process::Pid| {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).into_iter().flatten();
-        threads.flatten().any(|thread| std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name.starts_with("channel")))
+        let threads =
+            std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).into_iter().flatten();
+        threads.flatten().any(|thread| {
+            std::fs::read_to_string(thread.path().join("comm"))
+                .is_ok_and(|name| name.starts_with("channel"))
+        })
     };
-    let rank_5 = wait_for("rank 5", Duration::from_secs(60), || agents[5].process.children().into_iter().find(has_channel));
+    let rank_5 = wait_for("rank 5", Duration::from_secs(60), || {
+        agents[5].process.children().into_iter().find(has_channel)
+    });
     std::thread::sleep(Duration::from_millis(500));
     kill_process(rank_5, Signal::KILL).unwrap();
     let killed = Instant::now();

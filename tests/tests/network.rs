@@ -20,13 +20,22 @@ fn every_socket_transport_crosses_a_veth_pair_over_ipv4_and_ipv6() {
     let Some([sender, receiver]) = netns::pair(1) else { return };
     for peer in ["10.9.0.2", "fd09:0::2"] {
         let _agent = receiver.agent(peer);
-        let flags = format!("sweep --peer {peer} --workload stream,pingpong --size 100001 --verify {BRIEF}");
-        let ran = run_sweep(sender.wirecost(&flags).args(["--transport", "tcp,tcp-zc,tcp-splice,uring,uring-zc"]));
+        let flags = format!(
+            "sweep --peer {peer} --workload stream,pingpong --size 100001 --verify {BRIEF}"
+        );
+        let ran = run_sweep(
+            sender.wirecost(&flags).args(["--transport", "tcp,tcp-zc,tcp-splice,uring,uring-zc"]),
+        );
         for row in ran.ok_rows(10) {
             assert_eq!((&*row.conditions.path, row.verified), ("same-host", Some(true)));
         }
         for host in ran.info().hosts {
-            let used: Vec<_> = host.nics.iter().filter(|nic| nic.used).map(|nic| (&*nic.name, nic.mtu_bytes)).collect();
+            let used: Vec<_> = host
+                .nics
+                .iter()
+                .filter(|nic| nic.used)
+                .map(|nic| (&*nic.name, nic.mtu_bytes))
+                .collect();
             assert_eq!(used, [("eth0", 1500)]);
         }
     }
@@ -62,8 +71,12 @@ fn data_that_takes_another_interface_is_flagged() {
              ip route add 10.9.0.{other} via 10.9.1.{other} src 10.9.0.{own}"
         ));
     }
-    let ran = run_sweep(&mut sender.wirecost(&format!("sweep --peer 10.9.0.2 --transport tcp --size 64K {BRIEF}")));
-    assert!(ran.ok_rows(1)[0].conditions.warnings.contains("eth0 counted under half of the payload"));
+    let ran = run_sweep(
+        &mut sender.wirecost(&format!("sweep --peer 10.9.0.2 --transport tcp --size 64K {BRIEF}")),
+    );
+    assert!(
+        ran.ok_rows(1)[0].conditions.warnings.contains("eth0 counted under half of the payload")
+    );
 }
 
 #[test]
@@ -71,7 +84,8 @@ fn a_slow_link_gives_its_own_rate_and_not_the_senders() {
     let Some([sender, receiver]) = netns::pair(1) else { return };
     sender.shell("tc qdisc add dev eth0 root tbf rate 50mbit burst 64kb latency 200ms");
     let _agent = receiver.agent("10.9.0.2");
-    let flags = "sweep --peer 10.9.0.2 --transport tcp --size 16K,3M --sockets 2 --duration 1s --repeats 1";
+    let flags =
+        "sweep --peer 10.9.0.2 --transport tcp --size 16K,3M --sockets 2 --duration 1s --repeats 1";
     for row in run_sweep(&mut sender.wirecost(flags)).ok_rows(2) {
         // A frame of 1,514 bytes carries 1,448.
         let share = gbit_s(&row) / (0.05 * 1448.0 / 1514.0);
@@ -85,11 +99,19 @@ fn reported_cpu_agrees_with_a_known_load_at_the_right_end() {
     let row = &run_sweep(wirecost(flags).env(faulty::VARIABLE, "1")).ok_rows(1)[0];
     let burnt_s_per_gb = BURNT_NS_PER_BYTE as f64;
     let share = |end, cost| row.per_gb(Some(end), cost).unwrap() / burnt_s_per_gb;
-    assert!((0.95..1.25).contains(&share(End::Rx, Cost::ProcCpuS)), "{}", share(End::Rx, Cost::ProcCpuS));
+    assert!(
+        (0.95..1.25).contains(&share(End::Rx, Cost::ProcCpuS)),
+        "{}",
+        share(End::Rx, Cost::ProcCpuS)
+    );
     assert!(share(End::Tx, Cost::ProcCpuS) < 0.25);
     assert!(share(End::Rx, Cost::HostCpuS) >= 0.95);
-    let host_cores = row.total(None, Cost::HostCpuS).unwrap() / row.figures.get(Metric::Seconds).unwrap();
-    assert!(host_cores <= 1.05 * f64::from(wirecost::internals::host::describe().cpus), "one host counts once");
+    let host_cores =
+        row.total(None, Cost::HostCpuS).unwrap() / row.figures.get(Metric::Seconds).unwrap();
+    assert!(
+        host_cores <= 1.05 * f64::from(wirecost::internals::host::describe().cpus),
+        "one host counts once"
+    );
 }
 
 #[test]
@@ -104,22 +126,28 @@ fn all_pairs_names_the_one_throttled_host_among_sixteen() {
     let flags = "sweep --all-pairs --transport tcp --size 8K --rate 40Mbit --duration 200ms --warmup 40ms --repeats 1";
     let ran = run_sweep(hub.wirecost(flags).args(["--peer", &peers.join(",")]));
     for row in ran.ok_rows(16 * 15) {
-        assert_eq!(row.figures.cost(End::Rx, Cost::HostCpuS), None, "other pairs ran on this kernel");
+        assert_eq!(
+            row.figures.cost(End::Rx, Cost::HostCpuS),
+            None,
+            "other pairs ran on this kernel"
+        );
     }
-    let verdict: Vec<&str> = ran.output.lines().filter(|line| line.to_lowercase().contains("slow host")).collect();
-    let named = |ip: &&String| verdict.concat().split([' ', ',', ':']).any(|word| word.trim_end_matches('.') == *ip);
-    assert_eq!(peers.iter().filter(named).collect::<Vec<_>>(), ["10.8.0.11"], "{verdict:?}");
+    // With two or more, the verdict says "hosts".
+    ran.says("Slow host: 10.8.0.11 (");
 }
 
 #[test]
 fn all_pairs_goes_on_without_a_host_that_does_not_answer() {
     let Some((hub, hosts)) = netns::star(3) else { return };
     let _agents = [hosts[0].agent("10.8.0.1"), hosts[2].agent("10.8.0.3")];
-    let flags = format!("sweep --all-pairs --peer 10.8.0.1,10.8.0.2,10.8.0.3 --transport tcp --size 8K {BRIEF}");
+    let flags = format!(
+        "sweep --all-pairs --peer 10.8.0.1,10.8.0.2,10.8.0.3 --transport tcp --size 8K {BRIEF}"
+    );
     let rows = run_sweep(&mut hub.wirecost(&flags)).exits(1).rows();
     assert_eq!(rows.len(), 6);
     for row in rows {
-        let meets_it = [&row.point.tx_host, &row.point.rx_host].iter().any(|host| &***host == "10.8.0.2");
+        let meets_it =
+            [&row.point.tx_host, &row.point.rx_host].iter().any(|host| &***host == "10.8.0.2");
         assert_eq!(row.error.contains("cannot use the agent at 10.8.0.2"), meets_it, "{row:?}");
         assert_eq!(row.figures.get(Metric::GbitS).is_none(), meets_it);
     }

@@ -23,7 +23,10 @@ fn refusal(file: &str) -> String {
 #[test]
 fn naming_an_axis_leaves_the_others_plain() {
     let [point] = &points("", "--transport tcp --size 1M")[..] else { panic!("not one point") };
-    assert_eq!((point.workload, point.channels, point.sockets, point.batch), (Workload::Stream, 1, 1, 1));
+    assert_eq!(
+        (point.workload, point.channels, point.sockets, point.batch),
+        (Workload::Stream, 1, 1, 1)
+    );
 }
 
 #[test]
@@ -35,8 +38,10 @@ fn with_a_preset_an_axis_replaces_only_its_own_values() {
 
 #[test]
 fn flags_override_the_file_and_its_groups() {
-    let file = "size = '1K'\nrepeats = 5\n[[group]]\nchannels = 2\n[[group]]\nchannels = 4\nsize = '2K'";
-    let shape = |flags| points(file, flags).iter().map(|p| (p.size_bytes, p.channels)).collect::<Vec<_>>();
+    let file =
+        "size = '1K'\nrepeats = 5\n[[group]]\nchannels = 2\n[[group]]\nchannels = 4\nsize = '2K'";
+    let shape =
+        |flags| points(file, flags).iter().map(|p| (p.size_bytes, p.channels)).collect::<Vec<_>>();
     assert_eq!(shape(""), [(1024, 2), (2048, 4)]);
     assert_eq!(shape("--size 64"), [(64, 2), (64, 4)]);
     assert_eq!(resolve(file.as_bytes(), "--repeats 2").unwrap().repeats, 2);
@@ -53,7 +58,8 @@ fn every_preset_resolves_and_survives_storage() {
 
 #[test]
 fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
-    let clean = resolve(b"transport = ['tcp', 'tcp-zc']\nworking-set = '4M'\nverify = true\n", "").unwrap();
+    let clean =
+        resolve(b"transport = ['tcp', 'tcp-zc']\nworking-set = '4M'\nverify = true\n", "").unwrap();
     let typed = "\u{feff}Transport = \"TCP; Tcp_ZC\"\r\n\r\nWorking_Set = \"4 MiB\"\r\nVERIFY = \"Yes\"\r\n";
     let utf_16: Vec<u8> = typed.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [typed.as_bytes(), &utf_16] {
@@ -72,7 +78,10 @@ fn a_bad_file_is_refused_by_name() {
         ("[[group]]\nrepeats = 2", "move it above the first [[table]]"),
         ("size = 1\n[[floor]]\nsize = 2\nmin-rate = '1G'", "selects no point"),
         ("size = 1\n[[floor]]\nsize = 1", "sets no bound"),
-        ("size = '1..8G'\nbatch = '1..65536'\nwindow = '1..4096'\nsockets = '1..1024'\npairs = [1, 2]", "above the limit"),
+        (
+            "size = '1..8G'\nbatch = '1..65536'\nwindow = '1..4096'\nsockets = '1..1024'\npairs = [1, 2]",
+            "above the limit",
+        ),
     ] {
         assert!(refusal(file).contains(words), "{file}: {}", refusal(file));
     }

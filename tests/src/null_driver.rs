@@ -1,0 +1,73 @@
+//! The harness's measured loop over the transport that does nothing.
+
+use std::time::Duration;
+
+use wirecost::internals::control::messages::Job;
+use wirecost::internals::spec::{Point, Workload};
+use wirecost::internals::workload::{Board, Phase, Role};
+use wirecost_transports::{Backend, Null, Site};
+
+const MESSAGE_BYTES: u64 = 64;
+
+/// One end of a workload with 64-byte messages.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    pub name: &'static str,
+    pub workload: Workload,
+    pub rank: u32,
+    pub sockets: u32,
+    /// With 1, every message pays for a whole pass of the loop.
+    pub window: u32,
+}
+
+pub const STREAMS: [Case; 4] = [
+    Case { name: "send", workload: Workload::Stream, rank: 0, sockets: 1, window: 128 },
+    Case { name: "send-window-1", workload: Workload::Stream, rank: 0, sockets: 64, window: 1 },
+    Case { name: "receive", workload: Workload::Stream, rank: 1, sockets: 1, window: 128 },
+    Case { name: "receive-window-1", workload: Workload::Stream, rank: 1, sockets: 64, window: 1 },
+];
+
+/// It reads the clock and records a round trip for every message.
+pub const PINGPONG: Case =
+    Case { name: "pingpong", workload: Workload::Pingpong, rank: 0, sockets: 1, window: 1 };
+
+impl Case {
+    pub fn messages_per_pass(self) -> u64 {
+        u64::from(self.sockets * self.window)
+    }
+
+    /// Lends `user` one pass of the loop, inside the window. Returns the messages that moved.
+    pub fn drive(self, user: impl FnOnce(&mut dyn FnMut())) -> u64 {
+        let point = Point {
+            workload: self.workload,
+            size_bytes: MESSAGE_BYTES,
+            channels: 1,
+            sockets: self.sockets,
+            batch: 1,
+            ranks: 2,
+            pairs: 1,
+            chunk_bytes: 512 << 10,
+            window: Some(self.window),
+            ..Point::default()
+        };
+        let job = Job {
+            point,
+            rank: self.rank,
+            cpus: vec![0],
+            verify: false,
+            attribute: false,
+            duration: Duration::ZERO,
+            setup_timeout: Duration::ZERO,
+            nonce: [0; 16],
+        };
+        let role = Role::new(&job, &Null).unwrap();
+        let plans = role.plans(&Site::default());
+        let board = Board::new(&plans);
+        board.enter(Phase::Window);
+        let (mut engine, _) = Null.open(&plans[0]).unwrap();
+        let mut driver = role.driver(0, &plans[0], &mut *engine, &board);
+        user(&mut || assert!(driver.step().unwrap()));
+        let tally = board.tally(0);
+        tally.sent_pieces().max(tally.received_bytes().sum::<u64>() / MESSAGE_BYTES)
+    }
+}
