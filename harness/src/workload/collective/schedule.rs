@@ -157,7 +157,7 @@ mod tests {
     /// Runs every rank's steps on vectors of one integer per byte.
     fn simulate(blocks: Blocks, operation: Operation, vectors: &mut [Vec<u64>]) {
         let steps: Vec<_> = (0..blocks.ranks).map(|rank| blocks.steps(operation, rank)).collect();
-        for index in 0..steps[0].len() {
+        for (index, _) in steps[0].iter().enumerate() {
             let before = vectors.to_vec();
             for (rank, vector) in vectors.iter_mut().enumerate() {
                 for receive in &steps[rank][index].receives {
