@@ -52,7 +52,7 @@ impl Finished<'_> {
             .collect();
         let mut figures = Figures::default();
         let seconds = self.speed(&workers, &mut figures)?;
-        round_trips(&workers, &mut figures);
+        round_trips(&workers, seconds, &mut figures);
         counters(&workers, &mut figures);
         figures.set(Metric::OverheadS, self.measured.overhead.as_secs_f64());
         self.costs(&workers, seconds, &mut figures)?;
@@ -112,7 +112,7 @@ impl Finished<'_> {
     }
 }
 
-fn round_trips(workers: &[Worker<'_>], figures: &mut Figures) {
+fn round_trips(workers: &[Worker<'_>], seconds: f64, figures: &mut Figures) {
     let mut trips = RoundTrips::default();
     workers.iter().for_each(|worker| trips.add(&worker.end.report.round_trips));
     if trips.samples() == 0 {
@@ -131,6 +131,7 @@ fn round_trips(workers: &[Worker<'_>], figures: &mut Figures) {
     }
     figures.set(Metric::RttMeanUs, trips.mean_us());
     figures.set(Metric::RttSamples, trips.samples() as f64);
+    figures.set(Metric::RoundTripsS, trips.samples() as f64 / seconds);
 }
 
 fn total_counters(workers: &[Worker<'_>]) -> Counters {
