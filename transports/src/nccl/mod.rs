@@ -58,6 +58,11 @@ impl PluginBackend {
         let (site, host) = (&plan.site, Host::current());
         let loaded = self.load(site, &host)?;
         let is_tcpx = loaded.name().is_tcpx();
+        if is_tcpx && plan.memory == Memory::Host && !loaded.name().is_emulated() {
+            // Bytes that did arrive would have missed that path, and the row would be kernel TCP's.
+            return Err(Error::unavailable("TCPX steers every flow into GPU memory")
+                .with_fix("use --memory gpu"));
+        }
         let interface = interface_of(site);
         // TCPX works on the thread's current GPU, for host memory too.
         let gpu =
@@ -103,10 +108,6 @@ fn caveats(name: &Name, plan: &Plan) -> impl Iterator<Item = String> {
     let caveats = [
         (!name.obeys_socket_counts(), "the plugin chose its own connections; sockets counts comms"),
         (plan.site.congestion.is_some(), "--congestion does not reach a plugin's own sockets"),
-        (
-            name.is_tcpx() && plan.memory == Memory::Host,
-            "TCPX steers host-memory flows to the GPU too, and may stall; use --memory gpu",
-        ),
     ];
     caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned())
 }
