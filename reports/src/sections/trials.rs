@@ -1,6 +1,6 @@
 //! What ran, what did not, and what was checked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::MOST_ROWS;
 use crate::analysis::{Sweep, group_by};
@@ -69,7 +69,7 @@ pub(super) fn counts(sweep: &Sweep) -> Section {
     let transports =
         group_by(sweep.trials(), |(who, _)| (who.tool, who.run, who.label, who.transport));
     let tally = |name: String, rows: Vec<&Row>| {
-        let points: BTreeSet<_> = rows.iter().map(|row| &*row.point).collect();
+        let points: HashSet<_> = rows.iter().map(|row| &*row.point).collect();
         let count = |status| rows.iter().filter(|row| row.status == status).count();
         let counts = [
             points.len(),
