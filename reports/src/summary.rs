@@ -24,7 +24,7 @@ pub fn summary_table(runs: &[Run]) -> String {
             answer
                 .findings
                 .iter()
-                .map(|it| format!("  {}: {}. {}", it.sizes, it.outcome, it.evidence())),
+                .map(|it| format!("  {}: {}. {}", it.subject, it.outcome, it.evidence())),
         );
     }
     if !verdict.sentences.is_empty() {
@@ -71,7 +71,7 @@ fn results(sweep: &Sweep) -> Vec<String> {
             figure(Metric::StepUs),
             cpu(Measure::ProcessCpu),
             cpu(Measure::HostCpu),
-            if cell.is_noisy() { "noisy" } else { "" }.to_owned(),
+            cell.flags(),
         ];
         texts.iter().map(|text| one_line(text)).collect()
     };

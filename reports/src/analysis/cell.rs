@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Measure;
-use crate::format::{counted, format_size, percent};
+use crate::format::{counted, format_size, listed, percent};
 use crate::stats::Estimate;
 use crate::{End, Metric, Point, Row, RunInfo};
 
@@ -13,6 +13,9 @@ pub(crate) const NOISY_HALF_WIDTH: f64 = 0.10;
 const ALL_COPIED: f64 = 0.99;
 /// Below this share, copies are too rare to name.
 const SOME_COPIED: f64 = 0.05;
+
+/// The share of an offered load that counts as keeping up.
+const KEPT_UP: f64 = 0.95;
 
 const WORKLOADS: [&str; 4] = ["stream", "pingpong", "bidir", "loaded"];
 
@@ -266,6 +269,29 @@ impl<'a> Cell<'a> {
 
     pub fn mean(&self, measure: Measure) -> Option<f64> {
         self.mean_of(|row| measure.of(row))
+    }
+
+    /// The mean throughput, or 0 for sorting when there is none.
+    pub fn gbit_s(&self) -> f64 {
+        self.mean(Measure::Throughput).unwrap_or(0.0)
+    }
+
+    pub fn fastest<'s>(cells: impl IntoIterator<Item = &'s Self>) -> Option<&'s Self> {
+        cells.into_iter().max_by(|a, b| a.gbit_s().total_cmp(&b.gbit_s()))
+    }
+
+    /// Whether it moved clearly less than its offered load, which is for each stream.
+    pub fn fell_short(&self) -> bool {
+        let streams = self.directions() * f64::from(self.point.pairs.unwrap_or(1));
+        let offered_gbit_s = self.point.rate_bit_s.map(|rate| rate as f64 / 1e9 * streams);
+        self.setup.is_bulk()
+            && offered_gbit_s.is_some_and(|offered| self.gbit_s() < KEPT_UP * offered)
+    }
+
+    /// What a table marks the point with.
+    pub fn flags(&self) -> String {
+        let flags = [(self.is_noisy(), "noisy"), (self.fell_short(), "short of its load")];
+        listed(flags.into_iter().filter_map(|(applies, flag)| applies.then_some(flag)), 2)
     }
 
     pub fn metric(&self, metric: Metric) -> Option<Estimate> {

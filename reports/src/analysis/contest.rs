@@ -1,9 +1,9 @@
 //! Like-for-like comparisons, the noise behind them, and one error budget for all of them.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::{Cell, Measure, Sweep, group_by, prominence};
+use super::{Cell, Contender, Measure, Sweep, group_by, prominence};
 use crate::stats::{DRIFT_SHARE, Moments, Ratio, combined_error, quantile, t_critical};
 
 /// The chance that a sweep of equal transports names any winner at all.
@@ -12,6 +12,9 @@ const FAMILY_ERROR: f64 = 0.05;
 const LEAST_NOISE: f64 = 0.005;
 /// Points differ in noise, so a pool of them is never trusted beyond this.
 const MOST_FREEDOM: f64 = 12.0;
+
+/// A pool with less than this takes in the transport's other shapes.
+const LEAST_FREEDOM: f64 = 6.0;
 
 /// One cell's figure, on the log scale.
 #[derive(Clone, Copy)]
@@ -28,21 +31,44 @@ impl Reading<'_> {
     }
 }
 
-/// The readings of kindred cells. Three repeats say little about noise, so each point is
-/// given the mean variance of them all, or its own where that is larger.
-pub(crate) fn readings<'s>(cells: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
-    let logs = |cell: &Cell| Moments::of_logs(&cell.values(|row| measure.of(row)));
-    let moments: Vec<_> = cells.iter().filter_map(|&cell| Some((cell, logs(cell)?))).collect();
-    let freedom: f64 = moments.iter().map(|(_, it)| (it.n - 1) as f64).sum();
-    let squares: f64 = moments.iter().map(|(_, it)| (it.n - 1) as f64 * it.variance).sum();
+fn logs(cell: &Cell, measure: Measure) -> Option<Moments> {
+    Moments::of_logs(&cell.values(|row| measure.of(row)))
+}
+
+/// The mean variance of one trial among some cells.
+#[derive(Clone, Copy)]
+pub(crate) struct Pool {
+    variance: f64,
+    freedom: f64,
+}
+
+impl Pool {
+    pub fn of(cells: &[&Cell], measure: Measure) -> Self {
+        let (mut squares, mut freedom) = (0.0, 0.0);
+        for Moments { n, variance, .. } in cells.iter().filter_map(|cell| logs(cell, measure)) {
+            squares += (n - 1) as f64 * variance;
+            freedom += (n - 1) as f64;
+        }
+        Self { variance: squares / freedom, freedom }
+    }
+}
+
+/// Three repeats say little about noise, so each point is given the variance of a pool of kindred
+/// points, or its own where that is larger.
+pub(crate) fn readings<'s>(
+    cells: &[&'s Cell<'s>],
+    measure: Measure,
+    pool: Pool,
+) -> Vec<Reading<'s>> {
+    let moments = cells.iter().filter_map(|&cell| Some((cell, logs(cell, measure)?)));
     let reading = |(cell, own): (_, Moments)| {
         let noise = (own.n > 1).then(|| {
-            let variance = own.variance.max(squares / freedom).max(LEAST_NOISE * LEAST_NOISE);
-            (variance / own.n as f64, freedom.min(MOST_FREEDOM).max((own.n - 1) as f64))
+            let variance = own.variance.max(pool.variance).max(LEAST_NOISE * LEAST_NOISE);
+            (variance / own.n as f64, pool.freedom.min(MOST_FREEDOM).max((own.n - 1) as f64))
         });
         Reading { cell, log_mean: own.mean, noise }
     };
-    moments.into_iter().map(reading).collect()
+    moments.map(reading).collect()
 }
 
 /// Some sizes are noisy for everyone, so no reading counts as steadier than its size's median one.
@@ -55,6 +81,23 @@ fn share_noise(field: &mut [Reading]) {
         if let Some((variance, _)) = noise {
             *variance = variance.max(typical / cell.rows.len() as f64);
         }
+    }
+}
+
+/// Each contender's cells in one setup, whatever their shape.
+struct Kin<'s> {
+    cells: BTreeMap<Contender<'s>, Vec<&'s Cell<'s>>>,
+    pools: BTreeMap<(Contender<'s>, Measure), Pool>,
+}
+
+impl<'s> Kin<'s> {
+    /// The pool for `own`, one contender's cells of one shape.
+    fn pool(&mut self, own: &[&'s Cell<'s>], measure: Measure) -> Pool {
+        let (narrow, who) = (Pool::of(own, measure), own[0].who);
+        if narrow.freedom >= LEAST_FREEDOM {
+            return narrow;
+        }
+        *self.pools.entry((who, measure)).or_insert_with(|| Pool::of(&self.cells[&who], measure))
     }
 }
 
@@ -73,14 +116,18 @@ impl<'s> Contest<'s> {
         let mut contests = Vec::new();
         let setups = group_by(sweep.conclusive(), |&cell| (&cell.setup, cell.who.path));
         for cells in setups.into_values() {
+            let mut kin = Kin {
+                cells: group_by(cells.iter().copied(), |cell| cell.who),
+                pools: BTreeMap::new(),
+            };
             let mut shapes: Vec<_> = group_by(cells, |cell| cell.shape()).into_values().collect();
             shapes.sort_by_cached_key(|cells| prominence(cells));
-            contests.extend(shapes.iter().flat_map(|cells| Self::among(cells)));
+            contests.extend(shapes.iter().flat_map(|cells| Self::among(cells, &mut kin)));
         }
         contests
     }
 
-    fn among(cells: &[&'s Cell<'s>]) -> Vec<Self> {
+    fn among(cells: &[&'s Cell<'s>], kin: &mut Kin<'s>) -> Vec<Self> {
         let (first, cpu) = (cells[0], Measure::cpu_for(cells));
         let mut measures = match &*first.point.workload {
             "stream" | "bidir" => vec![Measure::Throughput, cpu],
@@ -92,7 +139,9 @@ impl<'s> Contest<'s> {
         }
         let contenders = group_by(cells.iter().copied(), |cell| cell.who);
         let contest = |measure| {
-            let all = contenders.values().flat_map(|cells| readings(cells, measure));
+            let all = contenders
+                .values()
+                .flat_map(|cells| readings(cells, measure, kin.pool(cells, measure)));
             let mut sizes: Vec<_> =
                 group_by(all, |it| it.cell.point.size_bytes).into_values().collect();
             for field in &mut sizes {

@@ -3,8 +3,8 @@
 use super::Cell;
 use crate::{Cost, Metric, Row};
 
-/// A host cannot be less busy than our processes on it. Far below that, its idle baseline was wrong.
-const LEAST_HOST_SHARE: f64 = 0.8;
+/// When other work takes this share of a host's CPUs, its busy time says little about ours.
+const CROWDED_SHARE: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Measure {
@@ -22,9 +22,11 @@ impl Measure {
     /// when one of `cells` lacks a credible host figure.
     pub fn cpu_for(cells: &[&Cell]) -> Self {
         let is_credible = |cell: &Cell| {
-            let floor = cell.mean(Self::ProcessCpu).map(|process| LEAST_HOST_SHARE * process);
+            let mut hosts = cell.info.into_iter().flat_map(|info| &info.hosts).take(2);
+            let crowded =
+                hosts.any(|host| host.idle_busy_cores > Some(CROWDED_SHARE * f64::from(host.cpus)));
             let positive = |row: &&Row| Self::HostCpu.of(row).is_some_and(|value| value > 0.0);
-            floor.is_none() || (cell.rows.iter().all(positive) && cell.mean(Self::HostCpu) >= floor)
+            cell.mean(Self::ProcessCpu).is_none() || (!crowded && cell.rows.iter().all(positive))
         };
         let mut ours = cells.iter().filter(|cell| cell.who.tool.is_none()).peekable();
         let host = ours.peek().is_some() && ours.all(|cell| is_credible(cell));

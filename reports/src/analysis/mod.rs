@@ -42,6 +42,11 @@ pub(crate) struct Sweep<'a> {
     mixed: Mixed,
 }
 
+/// A sweep notes a transport that cannot run, and was not asked for, as `Skipped NAMES: CAUSE`.
+fn left_out(note: &str) -> Option<(&str, &str)> {
+    note.strip_prefix("Skipped ")?.split_once(": ")
+}
+
 fn label_of<'a>(run: &'a Run, row: &'a Row) -> &'a str {
     if row.point.label.is_empty() { &run.label } else { &row.point.label }
 }
@@ -96,6 +101,20 @@ impl<'a> Sweep<'a> {
             (cell.octaves_from_mebibyte(), cell.point.size_bytes)
         });
         sizes.into_values().next().unwrap_or_default()
+    }
+
+    /// The transports that the runs left out of their plans, as their names and the cause.
+    pub fn left_out(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.notes().filter_map(|note| left_out(note))
+    }
+
+    /// The runs' other notes.
+    pub fn remarks(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        self.notes().filter(|note| left_out(note).is_none())
+    }
+
+    fn notes(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        self.runs.iter().filter_map(|run| run.info.as_ref()).flat_map(|info| &info.notes)
     }
 
     /// The cells outside an all-pairs sweep.

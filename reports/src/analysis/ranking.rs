@@ -14,6 +14,14 @@ pub(crate) struct Span<'s> {
     pub level: usize,
     /// The leader over each later lane.
     pub margins: Vec<Ratio>,
+    /// The leader against each later lane alone.
+    pub duels: Vec<Duel>,
+}
+
+/// The longest stretch of a span's sizes that each side of a pair clearly won.
+pub(crate) struct Duel {
+    pub leader: Option<Range<usize>>,
+    pub rival: Option<Range<usize>>,
 }
 
 impl<'s> Span<'s> {
@@ -34,7 +42,13 @@ impl<'s> Span<'s> {
 
     /// `4 KiB to 1 MiB`.
     pub fn sizes(&self) -> String {
-        let (first, last) = self.ends();
+        self.part(&(0..self.lanes[0].len()))
+    }
+
+    /// [`Span::sizes`] of some of the sizes.
+    pub fn part(&self, sizes: &Range<usize>) -> String {
+        let [first, last] =
+            [sizes.start, sizes.end - 1].map(|size| self.lanes[0][size].cell.size());
         if first == last { first } else { format!("{first} to {last}") }
     }
 }
@@ -68,14 +82,34 @@ struct Race<'s, 'j> {
 }
 
 impl<'s> Race<'s, '_> {
-    fn spans(&self) -> Vec<Span<'s>> {
-        let count = self.lanes[0].len();
-        let leaders: Vec<_> = (0..count).map(|size| self.order(size..size + 1)[0]).collect();
+    fn leaders(&self) -> Vec<usize> {
+        (0..self.lanes[0].len()).map(|size| self.order(size..size + 1)[0]).collect()
+    }
+
+    /// The ranges in which one lane is clearly ahead of all others.
+    fn wins(&self, leaders: &[usize]) -> Vec<Range<usize>> {
         let (mut won, mut start) = (Vec::new(), 0);
         for streak in leaders.chunk_by(|a, b| a == b) {
             self.find_wins(streak[0], start..start + streak.len(), &mut won);
             start += streak.len();
         }
+        won
+    }
+
+    fn duel(&self, leader: &[Reading<'s>], rival: &[Reading<'s>]) -> Duel {
+        let pair = Race { lanes: vec![leader.to_vec(), rival.to_vec()], ..*self };
+        let leaders = pair.leaders();
+        let wins = pair.wins(&leaders);
+        let longest = |lane| {
+            let own = wins.iter().filter(|sizes| leaders[sizes.start] == lane);
+            own.max_by_key(|sizes| sizes.len()).cloned()
+        };
+        Duel { leader: longest(0), rival: longest(1) }
+    }
+
+    fn spans(&self) -> Vec<Span<'s>> {
+        let leaders = self.leaders();
+        let (count, won) = (leaders.len(), self.wins(&leaders));
         let (mut ranges, mut done) = (Vec::new(), 0);
         for range in won {
             ranges.extend(self.ties(done..range.start, &leaders));
@@ -163,6 +197,7 @@ impl<'s> Race<'s, '_> {
             .map(|&lane| self.lanes[lane][sizes.clone()].to_vec())
             .collect();
         let margins = lanes[1..].iter().map(|lane| self.judge.ratio(&lanes[0], lane)).collect();
-        Span { lanes, level: level.len(), margins }
+        let duels = lanes[1..].iter().map(|lane| self.duel(&lanes[0], lane)).collect();
+        Span { lanes, level: level.len(), margins, duels }
     }
 }

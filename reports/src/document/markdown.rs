@@ -69,7 +69,7 @@ impl Document {
             let findings = answer.findings.iter().map(|it| {
                 format!(
                     "- **{}: {}.** {}",
-                    escape(&it.sizes),
+                    escape(&it.subject),
                     escape(&it.outcome),
                     escape(&it.evidence())
                 )

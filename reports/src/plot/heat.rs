@@ -14,6 +14,8 @@ pub(crate) struct Heat {
     /// By row, then by column.
     pub values: Vec<Vec<Option<f64>>>,
     pub unit: &'static str,
+    /// The colour scale runs at least this far.
+    pub reach: f64,
     /// Bright is good either way.
     pub more_is_better: bool,
 }
@@ -36,7 +38,7 @@ impl Heat {
             .iter()
             .flatten()
             .flatten()
-            .fold(f64::MIN_POSITIVE, |most, &it| most.max(it));
+            .fold(self.reach.max(f64::MIN_POSITIVE), |most, &it| most.max(it));
         let brightness = |share: f64| if self.more_is_better { share } else { 1.0 - share };
 
         for (row, (name, values)) in rows.iter().zip(&self.values).enumerate() {

@@ -86,6 +86,7 @@ fn host_map(sweep: &Sweep, matrix: &Matrix) -> Plot {
             .map(|&from| hosts.iter().map(|&to| values.get(&(from, to)).copied()).collect())
             .collect(),
         unit: matrix.measure.unit(),
+        reach: 0.0,
         more_is_better: matrix.measure.sign() > 0.0,
     };
     let cell = matrix.sample();
@@ -109,11 +110,6 @@ fn range((low, high): (f64, f64)) -> String {
     if low == high { trimmed(low) } else { format!("{}–{}", trimmed(low), trimmed(high)) }
 }
 
-fn fastest<'s>(cells: impl IntoIterator<Item = &'s Cell<'s>>) -> Option<&'s Cell<'s>> {
-    let rate = |cell: &Cell| cell.mean(Measure::Throughput).unwrap_or(0.0);
-    cells.into_iter().max_by(|a, b| rate(a).total_cmp(&rate(b)))
-}
-
 const EXPECTED_NOTE: &str = "Expected figures come from the spec and were not measured.";
 
 pub(super) fn parallel_pairs(sweep: &Sweep) -> Section {
@@ -125,7 +121,10 @@ pub(super) fn parallel_pairs(sweep: &Sweep) -> Section {
         (std::cmp::Reverse(cell.point.pairs), &cell.setup, cell.who)
     });
     section.plots(
-        groups.into_values().filter_map(|cells| mesh_bars(sweep, fastest(cells)?)).take(MOST_PLOTS),
+        groups
+            .into_values()
+            .filter_map(|cells| mesh_bars(sweep, Cell::fastest(cells)?))
+            .take(MOST_PLOTS),
     );
     let rows = meshes.iter().flat_map(|&cell| {
         mesh::shares(cell).into_iter().map(move |share| {
@@ -170,8 +169,8 @@ fn single_pairs(sweep: &Sweep) -> Table {
     let mut rows = Vec::new();
     for cells in group_by(streams, |&cell| (&cell.setup, cell.who)).into_values() {
         let one_connection =
-            fastest(cells.iter().copied().filter(|cell| cell.shape() == Shape::PLAIN));
-        for (key, best) in [("connection", one_connection), ("pair", fastest(cells))] {
+            Cell::fastest(cells.iter().copied().filter(|cell| cell.shape() == Shape::PLAIN));
+        for (key, best) in [("connection", one_connection), ("pair", Cell::fastest(cells))] {
             let Some(cell) = best else { continue };
             let Some(&expected) = cell.info.and_then(|info| info.expected_gbyte_s.get(key)) else {
                 continue;

@@ -33,7 +33,7 @@ pub(super) fn section(evidence: &Evidence) -> Section {
         let answer = answer(evidence, contest);
         let row = move |it: crate::verdict::Finding| {
             let evidence = it.evidence();
-            vec![answer.question.to_owned(), answer.scope.clone(), it.sizes, it.outcome, evidence]
+            vec![answer.question.to_owned(), answer.scope.clone(), it.subject, it.outcome, evidence]
         };
         answer.findings.into_iter().map(row)
     });
@@ -91,15 +91,18 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
             "Points with one trial have no interval, and win or lose no comparison.",
         ),
         (
+            any(&|cell| cell.main_measure() == Measure::Step),
+            "For a collective, the sender's figures are rank 0's and the receiver's are the sum of all other ranks.",
+        ),
+        (
             any(&|cell| cell.point.rate_bit_s.is_some()),
-            "At a fixed offered load throughput is not ranked. Check under Speed that each transport kept up.",
+            "At a fixed offered load throughput is not ranked. Speed flags the points that fell short of it.",
         ),
     ];
     items
         .extend(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()));
     items.extend(stolen_time(evidence));
-    let infos = sweep.runs.iter().filter_map(|run| run.info.as_ref());
-    items.extend(infos.flat_map(|info| info.notes.iter().cloned()).take(MOST_ROWS));
+    items.extend(sweep.remarks().take(MOST_ROWS).cloned());
     section.list(items);
 
     let warnings = sweep.trials().flat_map(|(who, row)| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::charts::{self, Figure, dot};
 use super::{PointTable, change, plain, with_interval};
 use crate::Metric;
-use crate::analysis::{Cell, Measure, Sweep, group_by};
+use crate::analysis::{Cell, Measure, Sweep, group_by, name_of, prominence};
 use crate::document::{Section, Table};
 use crate::format::times;
 use crate::plot::{Heading, Heat, Lines, Plot, Scale};
@@ -64,8 +64,7 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
                 | Metric::BusbwGbyteS => with_interval(cell.metric(metric)),
                 _ => plain(cell.metric(metric).map(|estimate| estimate.mean)),
             });
-            let noisy = if cell.is_noisy() { "noisy" } else { "" };
-            (cell, figures.chain([cell.rows.len().to_string(), noisy.to_owned()]).collect())
+            (cell, figures.chain([cell.rows.len().to_string(), cell.flags()]).collect())
         });
         let names = [names, &["Trials", "Flag"]].concat();
         PointTable { most: MOST_POINTS, ..PointTable::new(title, &names) }.fill(sweep, rows)
@@ -87,12 +86,15 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
     );
     let names = [&["Stream Gbit/s"], &PERCENTILE_NAMES[..]].concat();
     let metrics = [&[Metric::GbitS], &PERCENTILES[..]].concat();
-    section.table(table(
-        "Round trips under load, µs",
-        &names,
-        |cell| &*cell.point.workload == "loaded",
-        &metrics,
-    ));
+    section.table(
+        table(
+            "Round trips under load, µs",
+            &names,
+            |cell| &*cell.point.workload == "loaded",
+            &metrics,
+        )
+        .noted("The size is the stream's; the round trips are of small messages beside it."),
+    );
     let names = ["Step µs", "Tokens/s", "algbw GB/s", "busbw GB/s"];
     let metrics = [Metric::StepUs, Metric::TokensS, Metric::AlgbwGbyteS, Metric::BusbwGbyteS];
     section.table(table("Collectives", &names, is_collective, &metrics).noted(
@@ -137,11 +139,11 @@ fn distribution(sweep: &Sweep, cells: &[&Cell]) -> Option<Plot> {
 
 /// For each contender, channels × sockets at the size with the most shapes and the top rate.
 fn shape_maps(sweep: &Sweep) -> Vec<Plot> {
+    let bulk = || sweep.ordinary().filter(|cell| cell.setup.is_bulk());
+    let setups = group_by(bulk(), |&cell| &cell.setup);
     let map = |cells: Vec<&Cell>| {
         let sizes = group_by(cells, |cell| cell.point.size_bytes).into_values();
-        let cells = sizes
-            .min_by_key(|cells| crate::analysis::prominence(cells))
-            .filter(|cells| cells.len() > 1)?;
+        let cells = sizes.min_by_key(|cells| prominence(cells)).filter(|cells| cells.len() > 1)?;
         let counts = |of: fn(&Cell) -> u32| -> Vec<u32> {
             cells
                 .iter()
@@ -167,20 +169,28 @@ fn shape_maps(sweep: &Sweep) -> Vec<Plot> {
             rows: ("channels", names(&channels)),
             columns: ("sockets per channel", names(&sockets)),
             unit: "Gbit/s",
+            // One colour scale for the transports that are there to be compared.
+            reach: Cell::fastest(
+                setups[&cells[0].setup]
+                    .iter()
+                    .copied()
+                    .filter(|cell| cell.point.size_bytes == cells[0].point.size_bytes),
+            )?
+            .gbit_s(),
             more_is_better: true,
         };
         let cell = cells[0];
         Some(heat.plot(Heading::new(
             &format!("channels-sockets {} {}", cell.who.transport, cell.setup),
-            format!(
-                "Throughput by channels × sockets: {}",
-                crate::analysis::name_of(cells.iter().copied())
-            ),
+            format!("Throughput by channels × sockets: {}", name_of(cells.iter().copied())),
             sweep.tagged(format!("{}, {}", cell.setup, cell.size())),
         )))
     };
-    let bulk = sweep.ordinary().filter(|cell| cell.setup.is_bulk());
-    group_by(bulk, |&cell| (&cell.setup, cell.who)).into_values().filter_map(map).take(10).collect()
+    group_by(bulk(), |&cell| (&cell.setup, cell.who))
+        .into_values()
+        .filter_map(map)
+        .take(10)
+        .collect()
 }
 
 /// Each point that several runs or tools measured, against the first of them.

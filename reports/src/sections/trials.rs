@@ -12,8 +12,13 @@ pub(super) fn failures(sweep: &Sweep) -> Section {
     let mut section = Section::new("Failed and skipped");
     let bad = sweep.trials().filter(|(_, row)| row.status != Status::Ok);
     let causes = group_by(bad, |&(who, row)| (row.status.name(), who, &*row.error));
+    let left_out: BTreeSet<_> = sweep.left_out().collect();
     if causes.is_empty() {
-        section.text("No trial failed or was skipped.");
+        section.text(if left_out.is_empty() {
+            "No trial failed or was skipped."
+        } else {
+            "No trial failed."
+        });
     }
     let rows = causes.into_iter().map(|((status, who, cause), trials)| {
         let points: BTreeSet<_> = trials.iter().map(|(_, row)| &*row.point).collect();
@@ -34,6 +39,13 @@ pub(super) fn failures(sweep: &Sweep) -> Section {
     section.table(Table::new(
         "By cause",
         &["Transport", "Status", "Trials", "Cause", "Points"],
+        rows,
+        MOST_ROWS,
+    ));
+    let rows = left_out.into_iter().map(|(names, cause)| vec![names.to_owned(), cause.to_owned()]);
+    section.table(Table::new(
+        "Transports that could not run",
+        &["Transport", "Cause"],
         rows,
         MOST_ROWS,
     ));

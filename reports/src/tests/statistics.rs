@@ -17,10 +17,10 @@ fn claims_a_difference(runs: &[Run]) -> bool {
         let duels = TRANSPORTS[1..].iter().flat_map(|&name| {
             spans(contest, &judge, |who| who.is_kernel_tcp() || who.transport == name)
         });
-        spans(contest, &judge, |_| true)
-            .into_iter()
-            .chain(duels)
-            .any(|span| span.margins.iter().any(Ratio::is_clear))
+        spans(contest, &judge, |_| true).into_iter().chain(duels).any(|span| {
+            span.margins.iter().any(Ratio::is_clear)
+                || span.duels.iter().any(|duel| duel.leader.is_some() || duel.rival.is_some())
+        })
     })
 }
 
@@ -48,6 +48,13 @@ fn one_distribution_rarely_has_a_winner() {
 #[test]
 fn one_size_rarely_has_a_winner() {
     assert_rarely_wrong(&grid(&TRANSPORTS[..2], &["stream"], 1, &[1]), |_, rng| jitter(rng, 0.05));
+}
+
+#[test]
+fn shapes_of_unequal_noise_rarely_have_a_winner() {
+    assert_rarely_wrong(&grid(&TRANSPORTS[..3], &["stream"], 1, &[1, 2, 4]), |point, rng| {
+        jitter(rng, 0.02 * f64::from(point.channels.unwrap()))
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::synthetic::{TRANSPORTS, grid, modelled, point, run_of};
 use super::{all_pairs, assert_says, set_conditions};
-use crate::{Nic, Point, Run, summary_table};
+use crate::{Nic, Point, Row, Run, Status, summary_table};
 
 /// `tcp` at 10 Gbit/s and `other` at 30.
 fn duel(other: Point) -> Run {
@@ -120,5 +120,75 @@ fn slow_hosts_and_links_are_named_and_no_others() {
     assert_says(
         &summary_table(&[all_pairs(16, |_, _| 1.0)]),
         &["No host or link that ran stands out"],
+    );
+}
+
+#[test]
+fn a_tie_does_not_hide_who_is_behind_at_some_sizes() {
+    let run = run_of(grid(&["tcp", "uring", "tcp-splice"], &["stream"], 6, &[1]), |point| {
+        match (&*point.transport, point.size_bytes) {
+            ("tcp-splice", Some(..=256)) => 2.5,
+            ("tcp-splice", _) => 10.01,
+            _ => 10.0,
+        }
+    });
+    assert_says(
+        &summary_table(&[run]),
+        &["no clear difference between tcp and uring.", "behind: tcp-splice at 64 B to 256 B."],
+    );
+}
+
+#[test]
+fn a_higher_rate_at_other_settings_is_mentioned() {
+    let text = summary_table(&[duel(Point { batch: Some(64), ..point("uring", "stream", 64) })]);
+    assert_says(
+        &text,
+        &["these settings is 10.0 ±", "Other settings reached 30.0 ± 0.0 Gbit/s, with uring"],
+    );
+}
+
+#[test]
+fn falling_short_of_an_offered_load_is_pointed_out() {
+    let points = ["tcp", "uring"]
+        .map(|name| Point { rate_bit_s: Some(20_000_000_000), ..point(name, "stream", 64) });
+    let run = run_of(points, |point| if &*point.transport == "tcp" { 10.0 } else { 20.0 });
+    assert_says(
+        &summary_table(&[run]),
+        &["not for equal loads: tcp at 64 B.", "1.74 cores for its 20.0 Gbit/s"],
+    );
+}
+
+#[test]
+fn a_crowded_host_is_named_and_its_busy_time_is_not_ranked() {
+    let mut run = duel(point("uring", "stream", 1 << 20));
+    assert_says(&summary_table(&[run.clone()]), &["host CPU of both ends"]);
+    run.info.as_mut().unwrap().hosts[0].idle_busy_cores = Some(20.0);
+    assert_says(&summary_table(&[run]), &["(20.0 of 32 cores)", "process CPU of both ends"]);
+}
+
+#[test]
+fn transports_that_could_not_run_are_named() {
+    let mut run = duel(point("uring", "stream", 1 << 20));
+    run.info
+        .as_mut()
+        .unwrap()
+        .notes
+        .push("Skipped roce-send, roce-read: no RDMA device".to_owned());
+    run.rows.push(Row::new(point("uring", "stream", 1), Status::Skipped));
+    assert_says(
+        &summary_table(&[run]),
+        &["Could not run: roce-read, roce-send and some points of uring."],
+    );
+}
+
+#[test]
+fn the_copy_ladder_prices_each_copy() {
+    let discard = Point { rx: "discard".into(), ..point("tcp", "stream", 1 << 20) };
+    let run = run_of([point("tcp", "stream", 1 << 20), discard], |point| {
+        if &*point.rx == "discard" { 20.0 } else { 10.0 }
+    });
+    assert_says(
+        &summary_table(&[run]),
+        &["rx discard (not delivered): cheaper. 0.50×", "only tcp to rank"],
     );
 }

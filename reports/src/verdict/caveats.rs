@@ -20,9 +20,11 @@ fn names<'s>(cells: impl Iterator<Item = &'s Cell<'s>>) -> Option<String> {
 /// What the reader must know before any figure.
 pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
     let mut banners = Vec::new();
-    let failed = sweep.trials().filter(|(_, row)| row.status == Status::Failed).count();
-    if failed > 0 {
-        banners.push(format!("{} failed; the report lists the causes.", counted(failed, "trial")));
+    let failed: Vec<_> = sweep.trials().filter(|(_, row)| row.status == Status::Failed).collect();
+    if !failed.is_empty() {
+        let names: BTreeSet<_> = failed.iter().map(|(who, _)| who.to_string()).collect();
+        let (count, names) = (counted(failed.len(), "trial"), listed(names, 3));
+        banners.push(format!("{count} failed, in {names}. The report lists the causes."));
     }
     let infos = || sweep.runs.iter().filter_map(|run| run.info.as_ref());
     let missed: Vec<_> = infos().flat_map(|info| &info.missed_floors).collect();
@@ -84,7 +86,25 @@ pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
             "Rows with rx discard dropped their bytes in the kernel and are not ranked.".to_owned(),
         );
     }
+    let short: Vec<_> = cells.iter().filter(|cell| cell.fell_short()).collect();
+    if !short.is_empty() {
+        let points: BTreeSet<_> =
+            short.iter().map(|cell| (cell.point.size_bytes, cell.size(), cell.name())).collect();
+        let points = listed(points.iter().map(|(_, size, name)| format!("{name} at {size}")), 4);
+        sentences.push(format!(
+            "{} fell short of the offered load, so the CPU figures there are not for equal loads: {points}.",
+            counted(short.len(), "point")
+        ));
+    }
+    sentences.extend(not_run(evidence.sweep));
     let mut doubts = Vec::new();
+    let single = evidence.sweep.conclusive().filter(|cell| cell.rows.len() == 1).count();
+    if single > 0 {
+        doubts.push(format!(
+            "Points with one trial, and so no interval: {single} of {}.",
+            cells.len()
+        ));
+    }
     let noisy = cells.iter().filter(|cell| cell.is_noisy()).count();
     if noisy > 0 {
         doubts.push(format!(
@@ -99,6 +119,20 @@ pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
     }
     sentences.extend((!doubts.is_empty()).then(|| doubts.join(" ")));
     sentences
+}
+
+/// The transports that the verdict cannot speak for.
+fn not_run(sweep: &Sweep) -> Option<String> {
+    let ran: BTreeSet<_> = sweep.cells.iter().map(|cell| cell.who.transport).collect();
+    let skipped = sweep.trials().filter(|(_, row)| row.status == Status::Skipped);
+    let left_out = sweep.left_out().flat_map(|(names, _)| names.split(", "));
+    let names: BTreeSet<_> = skipped.map(|(who, _)| who.transport).chain(left_out).collect();
+    let describe = |name: &&str| {
+        if ran.contains(name) { format!("some points of {name}") } else { (*name).to_owned() }
+    };
+    (!names.is_empty()).then(|| {
+        format!("Could not run: {}. The report says why.", listed(names.iter().map(describe), 6))
+    })
 }
 
 /// The ways in which rows that were ranked together did different work, each with an example.

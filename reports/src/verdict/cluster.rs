@@ -2,7 +2,7 @@
 
 use super::Evidence;
 use crate::analysis::all_pairs::{Matrix, SlowHost};
-use crate::analysis::{Measure, mesh};
+use crate::analysis::{Cell, group_by, mesh};
 use crate::format::{counted, listed, number, percent, plus_minus, trimmed};
 
 pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
@@ -50,25 +50,33 @@ fn all_pairs(matrix: &Matrix) -> String {
     text
 }
 
+/// Each contender's top total with the most pairs that ran, the highest first.
 fn parallel_pairs(evidence: &Evidence) -> Option<String> {
     let meshes = evidence.sweep.conclusive().filter(|cell| !cell.rows[0].pair_gbit_s.is_empty());
-    let rate = |cell: &crate::analysis::Cell| cell.mean(Measure::Throughput).unwrap_or(0.0);
-    let cell = meshes.max_by(|a, b| rate(a).total_cmp(&rate(b)))?;
-    let total = mesh::shares(cell).pop()?;
-    let mut text = format!(
-        "The top total of parallel pairs is {} Gbit/s ({} GB/s), by {} at {} ({})",
-        plus_minus(total.gbit_s),
-        number(total.gbit_s.mean / 8.0),
-        cell.name(),
-        cell.size(),
-        cell.scenario(),
-    );
-    if let Some(line) = total.line_gbit_s {
-        text += &format!(
-            ": {} of the line rate of {} Gbit/s",
-            percent(total.gbit_s.mean / line),
-            trimmed(line)
-        );
-    }
-    Some(text + ".")
+    let (_, widest) = group_by(meshes, |cell| cell.point.pairs).pop_last()?;
+    let mut tops: Vec<_> =
+        group_by(widest, |cell| cell.who).into_values().filter_map(Cell::fastest).collect();
+    tops.sort_by(|a, b| b.gbit_s().total_cmp(&a.gbit_s()));
+    let clause = |&cell: &&Cell| {
+        let total = mesh::shares(cell).pop()?;
+        let line = total.line_gbit_s.map(|line| {
+            format!(
+                ", {} of the line rate of {} Gbit/s",
+                percent(total.gbit_s.mean / line),
+                trimmed(line)
+            )
+        });
+        Some(format!(
+            "{} reached {} Gbit/s ({} GB/s) at {} ({}){}",
+            cell.name(),
+            plus_minus(total.gbit_s),
+            number(total.gbit_s.mean / 8.0),
+            cell.size(),
+            cell.scenario(),
+            line.unwrap_or_default(),
+        ))
+    };
+    let clauses: Vec<_> = tops.iter().filter_map(clause).take(2).collect();
+    (!clauses.is_empty())
+        .then(|| format!("As the total of parallel pairs, {}.", clauses.join("; ")))
 }

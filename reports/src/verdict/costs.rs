@@ -1,6 +1,6 @@
 //! What copies cost, and how many cores higher rates would need.
 
-use super::Evidence;
+use super::{Answer, Evidence, Finding};
 use crate::analysis::contest::{Contest, Reading};
 use crate::analysis::fit::{PROJECTED_GBIT_S, Series};
 use crate::analysis::{Cell, name_of};
@@ -67,19 +67,33 @@ pub(super) fn copy_share(evidence: &Evidence) -> Option<String> {
 }
 
 /// What each rung of the copy ladder costs against the first.
-pub(super) fn ladder(evidence: &Evidence) -> Option<String> {
+pub(super) fn ladder(evidence: &Evidence) -> Option<Answer> {
     let (measure, readings) = evidence.ladder.as_ref()?;
     let (base, rungs) = readings.split_first().filter(|(_, rungs)| !rungs.is_empty())?;
-    let rung = |rung: &Reading| {
+    let finding = |rung: &Reading| {
         let ratio = evidence.judge.ratio(&[*rung], &[*base]);
-        let doubt = if ratio.is_clear() { "" } else { ", no clear difference" };
-        format!("{} {}{doubt}", rung.cell.name_with_rx(), times(ratio))
+        let copies = rung.cell.mean_of(|row| row.total(None, Cost::Copies));
+        let left = copies
+            .map(|copies| format!("; copies left: {}", trimmed((copies * 100.0).round() / 100.0)));
+        let outcome = match (ratio.is_clear(), ratio.value < 1.0) {
+            (false, _) => "no clear difference",
+            (true, true) => "cheaper",
+            (true, false) => "dearer",
+        };
+        Finding {
+            subject: rung.cell.name_with_rx(),
+            outcome: outcome.to_owned(),
+            has_winner: false,
+            figure: String::new(),
+            comparison: format!("{} the CPU{}.", times(ratio), left.unwrap_or_default()),
+        }
     };
-    Some(format!(
-        "Taking copies away from {} at {} changes {} per byte to: {}.",
-        base.cell.name_with_rx(),
-        base.cell.size(),
-        measure.noun(),
-        rungs.iter().map(rung).collect::<Vec<_>>().join("; ")
-    ))
+    let (name, size) = (base.cell.name_with_rx(), base.cell.size());
+    let scope =
+        format!("{} per byte against {name} at {size}, {}", measure.noun(), base.cell.scenario());
+    Some(Answer {
+        question: "Taking copies away",
+        scope: evidence.sweep.tagged(scope),
+        findings: rungs.iter().map(finding).collect(),
+    })
 }

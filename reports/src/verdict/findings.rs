@@ -1,12 +1,15 @@
 //! Who wins at which sizes, and where kernel TCP is overtaken.
 
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use super::Evidence;
 use crate::Metric;
 use crate::analysis::contest::{Contest, Judge, Reading};
 use crate::analysis::ranking::{Span, spans};
 use crate::analysis::{Cell, Contender, Measure, group_by};
 use crate::derived::GB_PER_S_AT_100_GBIT;
-use crate::format::{listed, plus_minus, times};
+use crate::format::{listed, number, plus_minus, times};
 
 /// One question, answered for every size.
 pub(crate) struct Answer {
@@ -16,9 +19,10 @@ pub(crate) struct Answer {
     pub findings: Vec<Finding>,
 }
 
-/// The outcome over one range of sizes.
+/// One line of an answer.
 pub(crate) struct Finding {
-    pub sizes: String,
+    /// What it is about, such as a range of sizes.
+    pub subject: String,
     /// The winner's name, or why there is none.
     pub outcome: String,
     pub has_winner: bool,
@@ -30,7 +34,7 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub fn evidence(&self) -> String {
-        format!("{} {}", self.figure, self.comparison).trim_end().to_owned()
+        format!("{} {}", self.figure, self.comparison).trim().to_owned()
     }
 }
 
@@ -38,6 +42,9 @@ pub(crate) fn answer(evidence: &Evidence, contest: &Contest) -> Answer {
     let mut scope = contest.sample().scenario();
     if contest.measure.is_cpu() {
         scope += &format!(", {} of both ends", contest.measure.noun());
+    }
+    if contest.measure == Measure::RoundTrip && contest.sample().setup.is_bulk() {
+        scope += ", small messages beside a stream of the given size";
     }
     let spans = spans(contest, &evidence.judge, |_| true);
     Answer {
@@ -57,18 +64,32 @@ pub(super) fn figure(cell: &Cell, measure: Measure) -> Option<String> {
     let estimate = cell.estimate(measure)?;
     Some(if measure.is_cpu() {
         format!("{} cores per 100 Gbit/s", plus_minus(estimate.times(GB_PER_S_AT_100_GBIT)))
+    } else if measure.unit() == "µs" && estimate.mean >= 1e4 {
+        format!("{} ms", plus_minus(estimate.times(1e-3)))
     } else {
         format!("{} {}", plus_minus(estimate), measure.unit())
     })
 }
 
-/// The leader's best size in the span, with what it costs.
+/// The leader's figure, with what it costs: a time at the smallest size, and otherwise its best.
 fn best_figure(contest: &Contest, span: &Span) -> String {
     let score = |log_mean: f64| contest.measure.sign() * log_mean;
     let best = span.lanes[0].iter().max_by(|a, b| score(a.log_mean).total_cmp(&score(b.log_mean)));
-    let cell = best.map_or(span.lanes[0][0].cell, |reading| reading.cell);
-    let mut text =
-        format!("{} at {}", figure(cell, contest.measure).unwrap_or_default(), cell.size());
+    let is_time = matches!(contest.measure, Measure::RoundTrip | Measure::Step);
+    let cell = best.filter(|_| !is_time).unwrap_or(&span.lanes[0][0]).cell;
+    let mut text = figure(cell, contest.measure).unwrap_or_default();
+    if span.lanes[0].len() > 1 {
+        text += &format!(" at {}", cell.size());
+    }
+    let at_offered_load = contest.measure.is_cpu() && cell.point.rate_bit_s.is_some();
+    let load = cell.mean(Measure::Throughput).filter(|_| at_offered_load);
+    if let Some((gbit_s, per_gb)) = load.zip(cell.mean(contest.measure)) {
+        text += &format!(
+            ", or {} cores for its {} Gbit/s",
+            number(per_gb * gbit_s / 8.0),
+            number(gbit_s)
+        );
+    }
     if let (Measure::Throughput, Some(cost)) = (contest.measure, figure(cell, contest.cpu)) {
         text += &format!(", for {cost}");
     }
@@ -78,14 +99,43 @@ fn best_figure(contest: &Contest, span: &Span) -> String {
     text
 }
 
+/// `Clearly behind: a and b; c at 64 B to 1 KiB.`, for the lanes to which `part` gives sizes.
+fn clearly(
+    span: &Span,
+    side: &str,
+    part: impl Fn(usize) -> Option<Range<usize>>,
+) -> Option<String> {
+    let lanes = (1..span.lanes.len()).filter_map(|lane| Some((lane, part(lane)?)));
+    let groups = group_by(lanes, |(_, sizes)| (Reverse(sizes.len()), sizes.start));
+    let clauses: Vec<_> = groups
+        .values()
+        .map(|lanes| {
+            let (names, sizes) =
+                (listed(lanes.iter().map(|(lane, _)| span.name(*lane)), 4), &lanes[0].1);
+            if sizes.len() == span.lanes[0].len() {
+                names
+            } else {
+                format!("{names} at {}", span.part(sizes))
+            }
+        })
+        .collect();
+    (!clauses.is_empty()).then(|| format!("Clearly {side}: {}.", clauses.join("; ")))
+}
+
 fn finding(contest: &Contest, span: &Span) -> Finding {
     let (leader, noun) = (span.name(0), contest.measure.noun());
-    let names = |lanes: &[usize]| listed(lanes.iter().map(|&lane| span.name(lane)), 5);
     let against = |lane: usize| {
         format!("{} the {noun} of {}", times(span.margins[lane - 1]), span.name(lane))
     };
-    let (behind, close): (Vec<usize>, Vec<usize>) =
-        (1..span.lanes.len()).partition(|&lane| span.margins[lane - 1].is_clear());
+    let ahead = |lane: usize| span.duels[lane - 1].rival.clone();
+    let behind = |lane: usize| {
+        let throughout = (lane >= span.level).then(|| 0..span.lanes[0].len());
+        span.duels[lane - 1].leader.clone().or(throughout)
+    };
+    let is_level = |&lane: &usize| {
+        ahead(lane).or(behind(lane)).is_none() && !span.margins[lane - 1].is_clear()
+    };
+    let level: Vec<_> = (1..span.lanes.len()).filter(is_level).collect();
     let (outcome, comparison) = if span.margins.is_empty() {
         (format!("only {leader} to rank"), String::new())
     } else if span.winner().is_some() {
@@ -95,19 +145,24 @@ fn finding(contest: &Contest, span: &Span) -> Finding {
             "no clear difference".to_owned(),
             "One trial gives no interval; use --repeats 3.".to_owned(),
         )
-    } else if close.is_empty() {
-        (format!("{leader} on average, but not at every size"), format!("{}.", against(1)))
-    } else if behind.is_empty() {
-        ("no clear difference".to_owned(), format!("{}.", against(close[0])))
     } else {
-        let level = names(&[&[0], &close[..]].concat());
-        let comparison = format!("{}. Clearly behind: {}.", against(close[0]), names(&behind));
-        (format!("no clear difference between {level}"), comparison)
+        let names = listed([0].iter().chain(&level).map(|&lane| span.name(lane)), 5);
+        let outcome = match level.len() {
+            0 => "no single winner".to_owned(),
+            count if count == span.margins.len() => "no clear difference".to_owned(),
+            _ => format!("no clear difference between {names}"),
+        };
+        let nearest = format!("{}.", against(level.first().copied().unwrap_or(1)));
+        let others = [clearly(span, "behind", behind), clearly(span, "ahead", ahead)];
+        (
+            outcome,
+            [nearest].into_iter().chain(others.into_iter().flatten()).collect::<Vec<_>>().join(" "),
+        )
     };
     let has_winner = span.winner().is_some();
     let whose = if has_winner || span.margins.is_empty() { String::new() } else { leader + ": " };
     let figure = format!("{whose}{}.", best_figure(contest, span));
-    Finding { sizes: span.sizes(), outcome, has_winner, figure, comparison }
+    Finding { subject: span.sizes(), outcome, has_winner, figure, comparison }
 }
 
 /// The kernel TCP that `who` is held against: its own run's, or else the first.
@@ -169,9 +224,8 @@ pub(super) fn against_tcp(contests: &[&Contest], judge: &Judge) -> Vec<String> {
     }
     if !unbeaten.is_empty() {
         let measures = listed(unbeaten, 4).replace(" and ", " or ");
-        sentences.push(format!(
-            "In the comparisons above, no transport is clearly ahead of tcp in {measures}."
-        ));
+        sentences
+            .push(format!("At these settings no transport is clearly ahead of tcp in {measures}."));
     }
     sentences
 }

@@ -11,7 +11,7 @@ pub(crate) use findings::{Answer, Finding, answer, crossovers};
 pub(crate) use peaks::peaks;
 
 use crate::analysis::all_pairs::Matrix;
-use crate::analysis::contest::{Contest, Judge, Reading, readings};
+use crate::analysis::contest::{Contest, Judge, Pool, Reading, readings};
 use crate::analysis::ladder::ladders;
 use crate::analysis::{Measure, Sweep};
 use crate::format::counted;
@@ -34,7 +34,7 @@ impl<'s> Evidence<'s> {
         let contests = Contest::all(sweep);
         let ladder = ladders(sweep).first().map(|rungs| {
             let cpu = Measure::cpu_for(rungs);
-            (cpu, readings(rungs, cpu))
+            (cpu, readings(rungs, cpu, Pool::of(rungs, cpu)))
         });
         let rungs = ladder.as_ref().map_or(0, |(_, rungs)| rungs.len().saturating_sub(1));
         let judge = Judge::new(&contests, rungs);
@@ -77,7 +77,6 @@ impl Verdict {
             sentences.extend(peaks::sentences(evidence, contest));
         }
         sentences.extend(costs::copy_share(evidence));
-        sentences.extend(costs::ladder(evidence));
         let cheapest = headlines.iter().find(|contest| contest.measure.is_cpu());
         sentences.extend(cheapest.and_then(|contest| costs::projection(contest)));
         sentences.extend(caveats::sentences(evidence));
@@ -90,6 +89,7 @@ impl Verdict {
                     &format!(" · {} under Conclusions", counted(more, "more size range"));
             }
         }
+        answers.extend(costs::ladder(evidence));
         if answers.is_empty() && evidence.matrices.is_empty() {
             let reason = match sweep.cells.len() {
                 0 => "No trial succeeded, so there is no verdict.",

@@ -83,7 +83,7 @@ impl Peak<'_> {
             (true, false) => "the sender's core",
             (false, true) => "the receiver's core",
             (false, false) if host_is_full(cell) => "a host with all its CPUs busy",
-            (false, false) => "not found, as no channel thread is saturated",
+            (false, false) => "unclear, as no channel thread is saturated",
         };
         Some(format!(
             "{cause} (busiest thread: sender {}, receiver {})",
@@ -128,7 +128,7 @@ pub(super) fn sentences(evidence: &Evidence, contest: &Contest) -> Vec<String> {
     let (cell, name) = (best.cell, best.cell.name());
     let rate = figure(cell, Measure::Throughput).unwrap_or_default();
     let mut text = format!(
-        "The top rate measured is {rate}, by {name} at {} ({})",
+        "The top rate at these settings is {rate}, by {name} at {} ({}).",
         cell.size(),
         cell.scenario()
     );
@@ -139,15 +139,28 @@ pub(super) fn sentences(evidence: &Evidence, contest: &Contest) -> Vec<String> {
     if let Some(rival) = top(rivals.filter(|it| it.cell.point.size_bytes == cell.point.size_bytes))
     {
         let ratio = evidence.judge.ratio(&[best], &[rival]);
-        text +=
-            &format!(": {} {} at its best, {}", times(ratio), rival.cell.who, rival.cell.shape());
-        if !ratio.is_clear() {
-            text += ", which is no clear difference";
-        }
+        let doubt = if ratio.is_clear() { "" } else { ": no clear difference" };
+        let (tcp, shape) = (rival.cell.who, rival.cell.shape());
+        text += &format!(" That is {} the best of {tcp} ({shape}){doubt}.", times(ratio));
     }
-    text += &peak.limit().map_or(".".to_owned(), |limit| format!(". Its limit is {limit}."));
+    text += &peak.limit().map(|limit| format!(" Its limit is {limit}.")).unwrap_or_default();
     let enough = peak.enough().map(|it| {
         format!("The fewest connections that bring {name} within 5% of its peak are {it}.")
     });
-    [text].into_iter().chain(enough).collect()
+    // Parallel pairs have a sentence of their own.
+    let others = rates(evidence).filter(|it| {
+        it.cell.point.workload == cell.point.workload
+            && it.cell.who.path == cell.who.path
+            && it.cell.point.pairs == cell.point.pairs
+    });
+    let higher =
+        top(others).filter(|other| !alike(other.cell)).and_then(|Reading { cell, .. }| {
+            let (rate, name) = (figure(cell, Measure::Throughput)?, cell.name());
+            Some(format!(
+                "Other settings reached {rate}, with {name} at {} ({}).",
+                cell.size(),
+                cell.scenario()
+            ))
+        });
+    [text].into_iter().chain(enough).chain(higher).collect()
 }
