@@ -43,7 +43,14 @@ impl SpecFile {
         File::open(path)
             .and_then(|file| file.take(limits::SPEC_FILE_BYTES + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read the spec {}", path.display()))?;
-        Self::parse(&bytes, &path.display().to_string())
+        let spec = Self::parse(&bytes, &path.display().to_string())?;
+        // An emptied file would otherwise pass as an acceptance test with no floors.
+        ensure!(
+            spec.top.keys().count() + spec.groups.len() + spec.floors.len() > 0,
+            "the spec {} sets nothing; restore it, or leave it out",
+            path.display()
+        );
+        Ok(spec)
     }
 
     pub fn parse(bytes: &[u8], origin: &str) -> Result<Self> {
@@ -52,7 +59,8 @@ impl SpecFile {
             "{origin} is above the limit of 1 MiB for a spec; is it the right file?"
         );
         let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-        let table: Table = text.parse().with_context(|| {
+        // A spec copied from a web page has no-break spaces, which TOML refuses obscurely.
+        let table: Table = text.replace('\u{a0}', " ").parse().with_context(|| {
             format!("{origin} is not TOML; write `key = \"value\"`, with text in straight quotes")
         })?;
         let axes = || keys::all().filter(|key| key.kind == Kind::Axis).map(|key| key.name);

@@ -60,11 +60,17 @@ fn every_preset_resolves_and_survives_storage() {
 fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
     let clean =
         resolve(b"transport = ['tcp', 'tcp-zc']\nworking-set = '4M'\nverify = true\n", "").unwrap();
-    let typed = "\u{feff}Transport = \"TCP; Tcp_ZC\"\r\n\r\nWorking_Set = \"4 MiB\"\r\nVERIFY = \"Yes\"\r\n";
+    let typed = "\u{feff}Transport\u{a0}= \"TCP; Tcp_ZC\"\r\n\r\nWorking_Set = \"4 MiB\"\r\nVERIFY = \"Yes\"\r\n";
     let utf_16: Vec<u8> = typed.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [typed.as_bytes(), &utf_16] {
         assert_eq!(resolve(bytes, "").unwrap(), clean);
     }
+}
+
+#[test]
+fn an_empty_file_is_not_taken_for_the_default_sweep() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(SpecFile::read(file.path()).unwrap_err().to_string().contains("sets nothing"));
 }
 
 #[test]
