@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Measure;
+use super::tuning::{PerRun, Tuning};
 use crate::format::{counted, format_size, listed, percent};
 use crate::stats::Estimate;
 use crate::{End, Metric, Point, Row, RunInfo};
@@ -47,6 +48,7 @@ pub(crate) struct Contender<'a> {
     pub emulated: bool,
     pub path: &'a str,
     pub verified: bool,
+    pub tuning: Tuning<'a>,
     mixed: Mixed,
 }
 
@@ -55,6 +57,7 @@ pub(crate) struct Contender<'a> {
 pub(super) struct Mixed {
     pub paths: bool,
     pub verification: bool,
+    pub tuning: PerRun,
 }
 
 impl<'a> Contender<'a> {
@@ -69,6 +72,7 @@ impl<'a> Contender<'a> {
             emulated: row.conditions.emulated == Some(true),
             path: &row.conditions.path,
             verified: is_slowed_by_checks(row),
+            tuning: mixed.tuning.named(&row.point),
             mixed,
         }
     }
@@ -93,7 +97,8 @@ impl<'a> Contender<'a> {
 
     fn name(&self, remark: &str) -> String {
         let tool = self.tool.map(|tool| format!("from {tool}")).unwrap_or_default();
-        let mut notes = vec![self.engine, &tool];
+        let tuning = self.tuning.words();
+        let mut notes = vec![self.engine, &tool, &tuning];
         notes.extend(self.emulated.then_some("emulated in software"));
         notes.extend(self.mixed.paths.then_some(self.path));
         notes.extend((self.mixed.verification && self.verified).then_some("verified"));
@@ -149,7 +154,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub fn of(point: &Point) -> Self {
+    pub(super) fn of(point: &Point) -> Self {
         let mut settings = Point { channels: None, sockets: None, ..point.clone() }.settings();
         if &*point.rx == "discard" {
             settings.push("bytes not delivered".to_owned());
@@ -166,10 +171,10 @@ impl Setup {
 
     /// Such as `stream, 4 channels × 2 sockets, memory gpu`.
     pub fn with(&self, shape: Shape) -> String {
-        let mut parts = vec![self.workload.clone()];
+        let workload = if self.workload.is_empty() { "unknown workload" } else { &self.workload };
+        let mut parts = vec![workload.to_owned()];
         parts.extend((shape != Shape::PLAIN).then(|| shape.to_string()));
         parts.extend(self.settings.iter().cloned());
-        parts.retain(|part| !part.is_empty());
         parts.join(", ")
     }
 }
@@ -210,11 +215,22 @@ pub(crate) struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub(super) fn new(who: Contender<'a>, point: &'a Point, info: Option<&'a RunInfo>) -> Self {
-        Self { who, point, setup: Setup::of(point), info, rows: Vec::new() }
+        Self {
+            who,
+            point,
+            setup: Setup::of(&who.mixed.tuning.unnamed(point)),
+            info,
+            rows: Vec::new(),
+        }
     }
 
     pub(super) fn order(&self) -> impl Ord {
         (&self.setup, self.shape(), self.point.size_bytes, &self.who)
+    }
+
+    /// The setup that this cell shares with those at other offered loads.
+    pub fn setup_at_any_load(&self) -> Setup {
+        Setup::of(&Point { rate_bit_s: None, ..self.who.mixed.tuning.unnamed(self.point) })
     }
 
     pub fn shape(&self) -> Shape {

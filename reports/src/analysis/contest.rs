@@ -13,7 +13,7 @@ const LEAST_NOISE: f64 = 0.005;
 /// Points differ in noise, so a pool of them is never trusted beyond this.
 const MOST_FREEDOM: f64 = 12.0;
 
-/// A pool with less than this takes in the transport's other shapes.
+/// A pool with less than this takes in the transport's other shapes and settings.
 const LEAST_FREEDOM: f64 = 6.0;
 
 /// One cell's figure, on the log scale.
@@ -37,13 +37,13 @@ fn logs(cell: &Cell, measure: Measure) -> Option<Moments> {
 
 /// The mean variance of one trial among some cells.
 #[derive(Clone, Copy)]
-pub(crate) struct Pool {
+struct Pool {
     variance: f64,
     freedom: f64,
 }
 
 impl Pool {
-    pub fn of(cells: &[&Cell], measure: Measure) -> Self {
+    fn of(cells: &[&Cell], measure: Measure) -> Self {
         let (mut squares, mut freedom) = (0.0, 0.0);
         for Moments { n, variance, .. } in cells.iter().filter_map(|cell| logs(cell, measure)) {
             squares += (n - 1) as f64 * variance;
@@ -51,24 +51,6 @@ impl Pool {
         }
         Self { variance: squares / freedom, freedom }
     }
-}
-
-/// Three repeats say little about noise, so each point is given the variance of a pool of kindred
-/// points, or its own where that is larger.
-pub(crate) fn readings<'s>(
-    cells: &[&'s Cell<'s>],
-    measure: Measure,
-    pool: Pool,
-) -> Vec<Reading<'s>> {
-    let moments = cells.iter().filter_map(|&cell| Some((cell, logs(cell, measure)?)));
-    let reading = |(cell, own): (_, Moments)| {
-        let noise = (own.n > 1).then(|| {
-            let variance = own.variance.max(pool.variance).max(LEAST_NOISE * LEAST_NOISE);
-            (variance / own.n as f64, pool.freedom.min(MOST_FREEDOM).max((own.n - 1) as f64))
-        });
-        Reading { cell, log_mean: own.mean, noise }
-    };
-    moments.map(reading).collect()
 }
 
 /// Some sizes are noisy for everyone, so no reading counts as steadier than its size's median one.
@@ -84,20 +66,36 @@ fn share_noise(field: &mut [Reading]) {
     }
 }
 
-/// Each contender's cells in one setup, whatever their shape.
-struct Kin<'s> {
-    cells: BTreeMap<Contender<'s>, Vec<&'s Cell<'s>>>,
-    pools: BTreeMap<(Contender<'s>, Measure), Pool>,
+/// Each contender's cells in each workload, whatever their shape and settings.
+pub(crate) struct Kin<'s> {
+    cells: BTreeMap<(Contender<'s>, &'s str), Vec<&'s Cell<'s>>>,
+    pools: BTreeMap<(Contender<'s>, &'s str, Measure), Pool>,
 }
 
 impl<'s> Kin<'s> {
-    /// The pool for `own`, one contender's cells of one shape.
-    fn pool(&mut self, own: &[&'s Cell<'s>], measure: Measure) -> Pool {
-        let (narrow, who) = (Pool::of(own, measure), own[0].who);
-        if narrow.freedom >= LEAST_FREEDOM {
-            return narrow;
+    pub fn new(sweep: &'s Sweep) -> Self {
+        let cells = group_by(sweep.ordinary(), |&cell| (cell.who, &*cell.point.workload));
+        Self { cells, pools: BTreeMap::new() }
+    }
+
+    /// The readings of `own`, some cells of one contender in one workload. Three repeats say little
+    /// about noise, so each is given the variance of a pool of them, or its own where that is larger.
+    pub fn readings(&mut self, own: &[&'s Cell<'s>], measure: Measure) -> Vec<Reading<'s>> {
+        let (who, workload) = (own[0].who, &*own[0].point.workload);
+        let mut pool = Pool::of(own, measure);
+        if pool.freedom < LEAST_FREEDOM {
+            let wider = || Pool::of(&self.cells[&(who, workload)], measure);
+            pool = *self.pools.entry((who, workload, measure)).or_insert_with(wider);
         }
-        *self.pools.entry((who, measure)).or_insert_with(|| Pool::of(&self.cells[&who], measure))
+        let reading = |&cell: &&'s Cell<'s>| {
+            let Moments { n, mean, variance } = logs(cell, measure)?;
+            let noise = (n > 1).then(|| {
+                let variance = variance.max(pool.variance).max(LEAST_NOISE * LEAST_NOISE);
+                (variance / n as f64, pool.freedom.min(MOST_FREEDOM).max((n - 1) as f64))
+            });
+            Some(Reading { cell, log_mean: mean, noise })
+        };
+        own.iter().filter_map(reading).collect()
     }
 }
 
@@ -112,17 +110,13 @@ pub(crate) struct Contest<'s> {
 
 impl<'s> Contest<'s> {
     /// Every contest of a sweep, the plainest setups first and each setup's most telling shape first.
-    pub fn all(sweep: &'s Sweep) -> Vec<Self> {
+    pub fn all(sweep: &'s Sweep, kin: &mut Kin<'s>) -> Vec<Self> {
         let mut contests = Vec::new();
         let setups = group_by(sweep.conclusive(), |&cell| (&cell.setup, cell.who.path));
         for cells in setups.into_values() {
-            let mut kin = Kin {
-                cells: group_by(cells.iter().copied(), |cell| cell.who),
-                pools: BTreeMap::new(),
-            };
             let mut shapes: Vec<_> = group_by(cells, |cell| cell.shape()).into_values().collect();
             shapes.sort_by_cached_key(|cells| prominence(cells));
-            contests.extend(shapes.iter().flat_map(|cells| Self::among(cells, &mut kin)));
+            contests.extend(shapes.iter().flat_map(|cells| Self::among(cells, kin)));
         }
         contests
     }
@@ -139,9 +133,7 @@ impl<'s> Contest<'s> {
         }
         let contenders = group_by(cells.iter().copied(), |cell| cell.who);
         let contest = |measure| {
-            let all = contenders
-                .values()
-                .flat_map(|cells| readings(cells, measure, kin.pool(cells, measure)));
+            let all = contenders.values().flat_map(|cells| kin.readings(cells, measure));
             let mut sizes: Vec<_> =
                 group_by(all, |it| it.cell.point.size_bytes).into_values().collect();
             for field in &mut sizes {

@@ -8,14 +8,16 @@ pub(crate) mod ladder;
 mod measure;
 pub(crate) mod mesh;
 pub(crate) mod ranking;
+mod tuning;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-pub(crate) use cell::{Cell, Contender, NOISY_HALF_WIDTH, Setup, Shape, name_of};
+pub(crate) use cell::{Cell, Contender, NOISY_HALF_WIDTH, Shape, name_of};
 pub(crate) use measure::Measure;
 
-use cell::Mixed;
+use cell::{Mixed, Setup};
+use tuning::PerRun;
 
 use crate::{Point, Row, Run, Status};
 
@@ -58,7 +60,11 @@ impl<'a> Sweep<'a> {
         let good = || rows().map(|(_, row)| row).filter(|row| row.status == Status::Ok);
         let paths: BTreeSet<&str> = good().map(|row| &*row.conditions.path).collect();
         let checks: BTreeSet<_> = good().map(cell::is_slowed_by_checks).collect();
-        let mixed = Mixed { paths: paths.len() > 1, verification: checks.len() > 1 };
+        let tuning = PerRun::among(runs.iter().enumerate().flat_map(|(index, run)| {
+            let good = run.rows.iter().filter(|row| row.status == Status::Ok);
+            good.map(move |row| ((index, label_of(run, row)), &*row.point))
+        }));
+        let mixed = Mixed { paths: paths.len() > 1, verification: checks.len() > 1, tuning };
         let tags = [
             paths.first().copied().filter(|path| !mixed.paths && cell::is_local(path)),
             (checks.first() == Some(&true)).then_some("verified"),
@@ -134,7 +140,9 @@ impl<'a> Sweep<'a> {
         for cells in group_by(self.ordinary(), |&cell| &cell.setup).into_values() {
             let by_shape = group_by(cells, |cell| (cell.point.size_bytes.is_none(), cell.shape()));
             let mut groups: Vec<_> = by_shape.into_values().collect();
-            groups.sort_by_cached_key(|cells| prominence(cells));
+            groups.sort_by_cached_key(|cells| {
+                (cells[0].point.size_bytes.is_none(), prominence(cells))
+            });
             ranked.extend(groups.into_iter().enumerate());
         }
         ranked.sort_by_key(|(rank, _)| *rank);

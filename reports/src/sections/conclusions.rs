@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::{MOST_ROWS, PointTable, with_interval};
-use crate::Cost;
-use crate::analysis::{Measure, group_by};
+use crate::analysis::{Cell, Measure, group_by};
 use crate::document::{Section, Table};
 use crate::format::{counted, listed, percent};
 use crate::verdict::{Evidence, answer, crossovers, peaks, unequal_work};
+use crate::{Cost, Point};
 
 /// Steal time is worth a warning from this share of the workers' CPU time.
 const STOLEN_SHARE: f64 = 0.05;
@@ -66,9 +66,14 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
     let mut items: Vec<_> = unequal
         .map(|(what, example)| format!("Compared rows differ in {what}: {example}."))
         .collect();
-    let any = |test: &dyn Fn(&crate::analysis::Cell) -> bool| sweep.cells.iter().any(test);
-    let differs = |axis: fn(&crate::Point) -> Option<String>| {
-        sweep.cells.iter().filter_map(|cell| axis(cell.point)).collect::<BTreeSet<_>>().len() > 1
+    let any = |test: &dyn Fn(&Cell) -> bool| sweep.cells.iter().any(test);
+    let differs = |axis: fn(&Point) -> Option<String>| {
+        let ours = sweep.cells.iter().filter(|cell| cell.who.tool.is_none());
+        let values =
+            ours.filter_map(|cell| Some((cell.who.run, cell.who.label, axis(cell.point)?)));
+        group_by(values.collect::<BTreeSet<_>>(), |&(run, label, _)| (run, label))
+            .values()
+            .any(|it| it.len() > 1)
     };
     let notes = [
         (
@@ -91,7 +96,7 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
             "Points with one trial have no interval, and win or lose no comparison.",
         ),
         (
-            any(&|cell| cell.main_measure() == Measure::Step),
+            any(&|cell| cell.main_measure() == Measure::Step && cell.who.tool.is_none()),
             "For a collective, the sender's figures are rank 0's and the receiver's are the sum of all other ranks.",
         ),
         (

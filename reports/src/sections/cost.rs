@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use super::charts::{self, Figure, dot};
 use super::{MOST_ROWS, PointTable, plain, with_interval};
 use crate::analysis::fit::Series;
-use crate::analysis::{Cell, Measure, Setup, Sweep, group_by, name_of};
+use crate::analysis::{Cell, Measure, Sweep, group_by, name_of};
 use crate::document::{Section, Table};
 use crate::format::{percent, plus_minus, rough_size};
 use crate::plot::{Bar, Bars, Heading, Lines, PARTS, Plot, Scale};
-use crate::{Cost, End, Metric, Point, Row};
+use crate::{Cost, End, Metric, Row};
 
 pub(super) fn end_name(end: Option<End>) -> &'static str {
     match end {
@@ -41,7 +41,7 @@ pub(super) fn section(sweep: &Sweep, scenarios: &[Vec<&Cell>]) -> Section {
 /// What more cores buy: every shape and offered load of one size, the size that has the most.
 fn against_cpu(sweep: &Sweep) -> Option<Plot> {
     let groups = group_by(sweep.ordinary().filter(|cell| cell.setup.is_bulk()), |cell| {
-        (Setup::of(&Point { rate_bit_s: None, ..cell.point.clone() }), cell.point.size_bytes)
+        (cell.setup_at_any_load(), cell.point.size_bytes)
     });
     let ((setup, _), cells) = groups
         .into_iter()

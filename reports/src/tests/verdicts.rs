@@ -139,6 +139,17 @@ fn a_tie_does_not_hide_who_is_behind_at_some_sizes() {
 }
 
 #[test]
+fn runs_that_were_tuned_differently_are_compared_with_a_warning() {
+    let plain = run_of([point("tcp", "stream", 64)], |_| 10.0);
+    let tuned = Point { wait: "spin".into(), window: Some(16), ..point("uring", "stream", 64) };
+    let tuned = Run { label: "tuned".to_owned(), ..run_of([tuned], |_| 30.0) };
+    assert_says(
+        &summary_table(&[plain, tuned]),
+        &["64 B: uring (wait spin, window 16) [tuned].", "3.00×", "differ in run and tuning"],
+    );
+}
+
+#[test]
 fn a_higher_rate_at_other_settings_is_mentioned() {
     let text = summary_table(&[duel(Point { batch: Some(64), ..point("uring", "stream", 64) })]);
     assert_says(

@@ -136,12 +136,18 @@ fn not_run(sweep: &Sweep) -> Option<String> {
 }
 
 /// The ways in which rows that were ranked together did different work, each with an example.
-/// Batch and wait mode are absent because rows that differ in them are never ranked together.
 pub(crate) fn unequal_work(evidence: &Evidence) -> Vec<(&'static str, String)> {
     type Property = fn(&Cell) -> Option<String>;
-    let properties: [(&str, Property); 5] = [
+    let properties: [(&str, Property); 6] = [
         ("hosts", hosts),
         ("run", |cell| Some(cell.who.label.to_owned()).filter(|label| !label.is_empty())),
+        ("tuning", |cell| {
+            Some(
+                Some(cell.who.tuning.words())
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("defaults".to_owned()),
+            )
+        }),
         ("window", |cell| cell.rows[0].conditions.window_used.map(|window| window.to_string())),
         ("verification", |cell| {
             Some(if cell.rows[0].verified == Some(true) { "on" } else { "off" }.to_owned())

@@ -11,9 +11,9 @@ pub(crate) use findings::{Answer, Finding, answer, crossovers};
 pub(crate) use peaks::peaks;
 
 use crate::analysis::all_pairs::Matrix;
-use crate::analysis::contest::{Contest, Judge, Pool, Reading, readings};
+use crate::analysis::contest::{Contest, Judge, Kin, Reading};
 use crate::analysis::ladder::ladders;
-use crate::analysis::{Measure, Sweep};
+use crate::analysis::{Cell, Measure, Sweep};
 use crate::format::counted;
 
 /// Size ranges per question that the opening has room for.
@@ -31,10 +31,18 @@ pub(crate) struct Evidence<'s> {
 
 impl<'s> Evidence<'s> {
     pub fn new(sweep: &'s Sweep) -> Self {
-        let contests = Contest::all(sweep);
+        let mut kin = Kin::new(sweep);
+        let contests = Contest::all(sweep, &mut kin);
         let ladder = ladders(sweep).first().map(|rungs| {
             let cpu = Measure::cpu_for(rungs);
-            (cpu, readings(rungs, cpu, Pool::of(rungs, cpu)))
+            // A rung that is also ranked keeps that reading, so that the two answers agree.
+            let ranked =
+                || contests.iter().filter(|it| it.measure == cpu).flat_map(Contest::readings);
+            let reading = |&cell: &&'s Cell<'s>| {
+                let known = ranked().find(|it| std::ptr::eq(it.cell, cell));
+                known.or_else(|| kin.readings(&[cell], cpu).pop())
+            };
+            (cpu, rungs.iter().map_while(reading).collect::<Vec<_>>())
         });
         let rungs = ladder.as_ref().map_or(0, |(_, rungs)| rungs.len().saturating_sub(1));
         let judge = Judge::new(&contests, rungs);
