@@ -7,13 +7,14 @@ use wirecost_transports::Backend;
 
 use crate::console::tell;
 use crate::sweep::CannotRun;
-use crate::{commands, worker};
+use crate::{commands, launch, worker};
 
 const BAD_INPUT: u8 = 2;
 
 const EXAMPLES: &str = "\
 Examples:
   wirecost sweep                      every transport that runs here, on loopback
+  wirecost sweep --ssh node2          the same against node2, which needs only sshd
   wirecost sweep --peer node2         the same against `wirecost serve` on node2
   wirecost sweep --preset smoke       a short, verified sweep for CI
   wirecost report a b --out both      overlay two result folders
@@ -39,6 +40,10 @@ enum Command {
     Compare(commands::compare::CompareArgs),
     /// Write shell completions or the manual pages
     Generate(commands::generate::GenerateArgs),
+    /// Say which transports can run, and how to fix the others; changes nothing
+    Doctor(commands::doctor::DoctorArgs),
+    #[command(hide = true)]
+    SshSession,
     #[command(hide = true)]
     Worker,
 }
@@ -54,6 +59,8 @@ pub fn main(backends: &[&'static dyn Backend]) -> ExitCode {
         Command::Report(args) => commands::report::run(args),
         Command::Compare(args) => commands::compare::run(args),
         Command::Generate(args) => commands::generate::run(args, Cli::command()),
+        Command::Doctor(args) => commands::doctor::run(args, backends),
+        Command::SshSession => launch::serve_ssh_session(backends),
         Command::Worker => worker::run(backends),
     };
     outcome.unwrap_or_else(|error| {

@@ -42,6 +42,20 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
+/// Keeps Ctrl-C from a child that shares our terminal, so that we can end it in good order.
+pub fn shield_from_interrupts(command: &mut std::process::Command) {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: the closure only fills a set on its stack and makes one system call.
+    unsafe {
+        command.pre_exec(|| {
+            let mut set: libc::sigset_t = std::mem::zeroed();
+            libc::sigaddset(&raw mut set, libc::SIGINT);
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+            Ok(())
+        });
+    }
+}
+
 /// Prepares a worker for [`was_stopped`] and [`wake`].
 pub fn prepare_worker() {
     handle(libc::SIGCONT, libc::SA_RESTART);

@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod conformance;
 pub mod faulty;
+pub mod launch;
 pub mod netns;
 pub mod null_driver;
 pub mod plugin;

@@ -76,40 +76,85 @@ impl Greeting {
     }
 }
 
-struct Door<'a> {
+/// The connections to one listener that have yet to prove the token.
+pub struct Lobby<'a> {
+    listener: &'a TcpListener,
     token: Option<&'a Token>,
-    settings: &'a AgentSettings,
-    busy: Arc<AtomicBool>,
+    greetings: VecDeque<Greeting>,
     last_refusal: Option<Instant>,
 }
 
-impl Door<'_> {
-    fn answer(&mut self, mut greeting: Greeting) -> Result<()> {
-        let busy = self.busy.load(Ordering::Acquire);
-        let judgement = judge(&greeting.hello, &greeting.answer, self.token, busy);
-        greeting.stream.write_all(&judgement.reply)?;
-        let from = greeting.from;
-        if let Some(refusal) = judgement.refusal {
-            if self.last_refusal.is_none_or(|at| at.elapsed() > REFUSAL_LOG_INTERVAL) {
-                self.last_refusal = Some(Instant::now());
-                tell(format_args!("turned away {from}: {refusal}"));
-            }
-            return Ok(());
-        }
-        greeting.stream.set_nonblocking(false)?;
-        let ip = greeting.stream.local_addr()?.ip().to_canonical();
-        let (socket, settings) = (Socket::from(greeting.stream), self.settings.clone());
-        let occupied = Occupied::new(&self.busy);
-        thread::Builder::new().spawn(move || {
-            tell(format_args!("serving the controller at {from}"));
-            let end = run_session(&socket, ip, &settings);
-            tell(format_args!("the controller at {from} {end}"));
-            // The controller takes the close as the sign that the agent is free again.
-            drop(occupied);
-            let _ = socket.shutdown(std::net::Shutdown::Both);
-        })?;
-        Ok(())
+impl<'a> Lobby<'a> {
+    pub fn new(listener: &'a TcpListener, token: Option<&'a Token>) -> Self {
+        Self { listener, token, greetings: VecDeque::new(), last_refusal: None }
     }
+
+    /// Waits up to a second, and hands `welcome` each connection that has proved the token
+    /// meanwhile. While `busy` is set they are turned away instead.
+    pub fn pass(&mut self, busy: &AtomicBool, mut welcome: impl FnMut(TcpStream, SocketAddr)) {
+        let streams =
+            self.greetings.iter().map(|greeting| PollFd::new(&greeting.stream, PollFlags::IN));
+        let mut polled: Vec<PollFd<'_>> = streams.collect();
+        polled.push(PollFd::new(self.listener, PollFlags::IN));
+        let _ = poll(&mut polled, Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
+        let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+
+        let now = Instant::now();
+        for (mut greeting, ready) in std::mem::take(&mut self.greetings).into_iter().zip(ready) {
+            let open = !ready || greeting.read();
+            if greeting.answer_len == ANSWER_BYTES {
+                if self.admits(&mut greeting, busy.load(Ordering::Acquire)) {
+                    welcome(greeting.stream, greeting.from);
+                }
+            } else if open && now < greeting.deadline {
+                self.greetings.push_back(greeting);
+            }
+        }
+        for _ in 0..ACCEPTS_PER_PASS {
+            match self.listener.accept() {
+                Ok((stream, from)) => self.greetings.extend(Greeting::begin(stream, from).ok()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // Out of descriptors: one that waits gives up its own.
+                Err(_) if self.greetings.pop_front().is_some() => {}
+                Err(_) => thread::sleep(Duration::from_millis(10)),
+            }
+            if self.greetings.len() > max_greetings() {
+                self.greetings.pop_front();
+            }
+        }
+    }
+
+    fn admits(&mut self, greeting: &mut Greeting, busy: bool) -> bool {
+        let judgement = judge(&greeting.hello, &greeting.answer, self.token, busy);
+        let replied = greeting.stream.write_all(&judgement.reply);
+        let Some(refusal) = judgement.refusal else {
+            return replied.and_then(|()| greeting.stream.set_nonblocking(false)).is_ok();
+        };
+        if self.last_refusal.is_none_or(|at| at.elapsed() > REFUSAL_LOG_INTERVAL) {
+            self.last_refusal = Some(Instant::now());
+            tell(format_args!("turned away {}: {refusal}", greeting.from));
+        }
+        false
+    }
+}
+
+fn start_session(
+    stream: TcpStream,
+    from: SocketAddr,
+    settings: AgentSettings,
+    occupied: Occupied,
+) -> std::io::Result<()> {
+    let ip = stream.local_addr()?.ip().to_canonical();
+    let socket = Socket::from(stream);
+    thread::Builder::new().spawn(move || {
+        tell(format_args!("serving the controller at {from}"));
+        let end = run_session(&socket, ip, &settings);
+        tell(format_args!("the controller at {from} {end}"));
+        // The controller takes the close as the sign that the agent is free again.
+        drop(occupied);
+        let _ = socket.shutdown(std::net::Shutdown::Both);
+    })?;
+    Ok(())
 }
 
 /// Frees the agent however its session ends.
@@ -130,38 +175,12 @@ impl Drop for Occupied {
 
 /// Serves controllers, one at a time, for as long as the process lives.
 pub fn serve(listener: &TcpListener, token: Option<&Token>, settings: &AgentSettings) -> ! {
-    let mut door = Door { token, settings, busy: Arc::default(), last_refusal: None };
-    let mut greetings: VecDeque<Greeting> = VecDeque::new();
+    let (mut lobby, busy) = (Lobby::new(listener, token), Arc::default());
     loop {
-        let streams = greetings.iter().map(|greeting| PollFd::new(&greeting.stream, PollFlags::IN));
-        let mut polled: Vec<PollFd<'_>> = streams.collect();
-        polled.push(PollFd::new(listener, PollFlags::IN));
-        let second = Timespec { tv_sec: 1, tv_nsec: 0 };
-        let _ = poll(&mut polled, (!greetings.is_empty()).then_some(&second));
-        let ready: Vec<bool> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
-
-        let now = Instant::now();
-        for (mut greeting, ready) in std::mem::take(&mut greetings).into_iter().zip(ready) {
-            let open = !ready || greeting.read();
-            if greeting.answer_len == ANSWER_BYTES {
-                // It fails only when this connection is already gone.
-                let _ = door.answer(greeting);
-            } else if open && now < greeting.deadline {
-                greetings.push_back(greeting);
-            }
-        }
-        for _ in 0..ACCEPTS_PER_PASS {
-            match listener.accept() {
-                Ok((stream, from)) => greetings.extend(Greeting::begin(stream, from).ok()),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                // Out of descriptors: one that waits gives up its own.
-                Err(_) if greetings.pop_front().is_some() => {}
-                Err(_) => thread::sleep(Duration::from_millis(10)),
-            }
-            if greetings.len() > max_greetings() {
-                greetings.pop_front();
-            }
-        }
+        lobby.pass(&busy, |stream, from| {
+            // It fails only when this connection is already gone.
+            let _ = start_session(stream, from, settings.clone(), Occupied::new(&busy));
+        });
     }
 }
 

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use wirecost_transports::{Backend, Error};
 
-pub use self::listener::{listen, serve};
-pub use self::session::run_session;
+pub use self::listener::{Lobby, listen, serve};
+pub use self::session::{Parting, run_session};
 
 /// What an agent's own user decides, and no controller can change.
 #[derive(Clone)]

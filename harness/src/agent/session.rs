@@ -1,6 +1,7 @@
 //! One controller's session with an agent.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display};
 use std::io::{self, BufReader};
 use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -32,6 +33,22 @@ enum Event {
     Worker(Slot, u64, News),
 }
 
+/// How a session ended. It displays as the end of a sentence about the controller.
+pub enum Parting {
+    /// In good order. With the cause, if the sweep had lost another host.
+    Left(Option<String>),
+    Lost(io::Error),
+}
+
+impl Display for Parting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Left(_) => f.write_str("has left"),
+            Self::Lost(error) => f.write_str(&frame::describe_loss(error)),
+        }
+    }
+}
+
 struct Session<'a> {
     ip: IpAddr,
     settings: &'a AgentSettings,
@@ -48,8 +65,8 @@ struct Session<'a> {
 }
 
 /// Serves the controller on `socket` until it leaves; data uses `ip` unless an interface is named.
-/// No worker outlives the call. Returns what the controller did, as the end of a sentence.
-pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> String {
+/// No worker outlives the call.
+pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Parting {
     let (events, inbox) = mpsc::sync_channel(16);
     let open = || -> io::Result<Outlet> {
         let outlet = Outlet::new(socket, Response::Beat)?;
@@ -57,7 +74,7 @@ pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Str
         thread::Builder::new().spawn(move || {
             loop {
                 let request = frame::read(&mut reader);
-                let last = request.is_err();
+                let last = matches!(request, Err(_) | Ok(Request::Leave(_)));
                 if events.send(Event::Request(request)).is_err() || last {
                     return;
                 }
@@ -67,7 +84,7 @@ pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Str
     };
     let outlet = match open() {
         Ok(outlet) => outlet,
-        Err(error) => return format!("could not be served: {error}"),
+        Err(error) => return Parting::Lost(error),
     };
     let workers = HashMap::new();
     let mut session = Session {
@@ -81,8 +98,7 @@ pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Str
         reaping: false,
         budget: None,
     };
-    let error = session.serve(&inbox);
-    let was_idle = session.alive == 0;
+    let parting = session.serve(&inbox);
     session.workers.clear();
     let deadline = Instant::now() + LAST_WORKERS_DEADLINE;
     while session.alive > 0 {
@@ -92,19 +108,17 @@ pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Str
             Err(_) => break,
         }
     }
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof if was_idle => "has left".into(),
-        _ => frame::describe_loss(&error),
-    }
+    parting
 }
 
 impl Session<'_> {
-    fn serve(&mut self, inbox: &Receiver<Event>) -> io::Error {
+    fn serve(&mut self, inbox: &Receiver<Event>) -> Parting {
         let mut last_beat = Instant::now();
         loop {
             match inbox.recv_timeout(BEAT_INTERVAL) {
+                Ok(Event::Request(Ok(Request::Leave(news)))) => return Parting::Left(news),
                 Ok(Event::Request(Ok(request))) => self.handle(request),
-                Ok(Event::Request(Err(error))) => return error,
+                Ok(Event::Request(Err(error))) => return Parting::Lost(error),
                 Ok(Event::Worker(slot, trial, news)) => self.pass_on(slot, trial, news),
                 Err(_) => {}
             }
@@ -135,7 +149,7 @@ impl Session<'_> {
 
     fn handle(&mut self, request: Request) {
         let response = match request {
-            Request::Beat => return,
+            Request::Beat | Request::Leave(_) => return,
             Request::Describe(congestion) => {
                 Response::Description(Box::new(describe(self.ip, congestion.as_deref())))
             }

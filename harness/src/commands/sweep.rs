@@ -2,14 +2,18 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use wirecost_transports::Backend;
 
 use crate::agent::AgentSettings;
 use crate::control::{AgentAddress, Token};
-use crate::spec::{Layer, Spec, SpecFile};
-use crate::sweep::{self, Existing, Hosts, Sweep};
+use crate::launch::{self, Meeting, Rank};
+use crate::spec::{Layer, Spec, SpecFile, parse_duration};
+use crate::sweep::{self, Existing, Hosts, INTERRUPTED, Sweep};
+
+const RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(120);
 
 const EXAMPLES: &str = "\
 Naming an axis leaves the others at their plainest value, unless --preset is given too.
@@ -17,6 +21,8 @@ Exit status: 0 all well; 1 a trial failed, a named transport cannot run, or a fl
 
 Examples:
   wirecost sweep                                      a first look, on loopback
+  wirecost sweep --ssh node2                          the same against node2, which needs only sshd
+  srun --nodes 2 wirecost sweep                       the same between two nodes of a job
   wirecost sweep --peer node2                         the same against `wirecost serve` on node2
   wirecost sweep --transport tcp,uring --size 4K..4M --channels 1,4
   wirecost sweep --preset a3-high --peer node2 --out a3
@@ -44,6 +50,33 @@ pub fn run(args: SweepArgs, backends: &[&'static dyn Backend]) -> Result<ExitCod
         (false, false) => Existing::Refuse,
     };
     let mut spec = Spec::resolve(&file, &args.flags, backends)?;
+    let settings = AgentSettings { backends: backends.into(), plugin: path("plugin")? };
+    let token = Token::load(path("token-file")?.as_deref())?;
+    let dry_run = given.switch("dry-run")?;
+
+    let (peers, ssh_hosts) = (given.texts("peer")?, given.texts("ssh")?);
+    let named = launch::named_agents(&peers, &ssh_hosts, token.as_ref(), &settings)?;
+    let rendezvous = given.value("rendezvous", |text| AgentAddress::parse(text, token))?;
+    let rank = if named.is_empty() { Rank::from_environment()? } else { None };
+    ensure!(
+        rendezvous.is_none() || named.is_empty(),
+        "--rendezvous is for the ranks of srun or mpirun; leave it out with --peer and --ssh"
+    );
+    let patience = given.value("rendezvous-timeout", parse_duration)?.unwrap_or(RENDEZVOUS_TIMEOUT);
+    let hosts = match rank {
+        None => Hosts::of_peers(named),
+        Some(rank) if dry_run && rank.index > 0 => return Ok(ExitCode::SUCCESS),
+        Some(rank) if dry_run => rank.imagined_hosts(),
+        Some(rank) => {
+            let meeting = Meeting::new(rank, rendezvous, out.as_deref(), patience)?;
+            if meeting.rank.index > 0 {
+                return meeting.follow(&settings).map(|()| ExitCode::SUCCESS);
+            }
+            // The ranks gather first, so that an error from here on ends them all.
+            let Some(hosts) = meeting.gather()? else { return Ok(INTERRUPTED.into()) };
+            hosts
+        }
+    };
     if existing == Existing::Resume {
         let out = out.as_deref().context("--resume needs the sweep's folder; add --out DIR")?;
         if args.spec.is_none() && !Spec::is_shaped_by(&given) {
@@ -51,15 +84,11 @@ pub fn run(args: SweepArgs, backends: &[&'static dyn Backend]) -> Result<ExitCod
                 .with_context(|| format!("{} holds no sweep to resume", out.display()))?;
         }
     }
-    let token = Token::load(path("token-file")?.as_deref())?;
-    let agents = given.list("peer", |peer| Ok(vec![AgentAddress::parse(peer, token.clone())?]))?;
-    let hosts = Hosts::of_peers(agents.unwrap_or_default());
     // Whatever is wrong with the points themselves is told before any host is contacted.
     spec.points(backends, |_| true, hosts.count())?;
 
-    let settings = AgentSettings { backends: backends.into(), plugin: path("plugin")? };
     let sweep = Sweep { spec, hosts, settings, out, existing };
-    if given.switch("dry-run")? {
+    if dry_run {
         return sweep::dry_run(&sweep).map(|()| ExitCode::SUCCESS);
     }
     sweep::run(&sweep)

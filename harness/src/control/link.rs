@@ -18,6 +18,29 @@ use crate::agent::{self, AgentSettings};
 /// An agent whose last controller has just gone needs a moment to end its workers.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
 
+/// A way to get a session with one host's agent.
+pub trait Contact: Send + Sync {
+    /// The host's name in results. It stays the same when a sweep is resumed.
+    fn label(&self) -> String;
+
+    fn connect(&self) -> Result<AgentLink>;
+
+    /// Whether a lost session can be followed by another.
+    fn can_return(&self) -> bool {
+        true
+    }
+}
+
+impl Contact for AgentAddress {
+    fn label(&self) -> String {
+        self.label()
+    }
+
+    fn connect(&self) -> Result<AgentLink> {
+        AgentLink::connect(self)
+    }
+}
+
 /// Where a running agent listens.
 #[derive(Clone, Debug)]
 pub struct AgentAddress {
@@ -97,6 +120,10 @@ pub struct AgentLink {
     outlet: Option<Outlet>,
     inbox: Arc<Mutex<Inbox>>,
     reader: Option<JoinHandle<()>>,
+    /// What the agent is told on parting: the loss of another host.
+    pub parting_news: Option<String>,
+    /// Whatever carries the connection, such as an ssh process. It is dropped last.
+    pub carrier: Option<Box<dyn Send + Sync>>,
 }
 
 impl AgentLink {
@@ -122,18 +149,22 @@ impl AgentLink {
     pub fn local(settings: &AgentSettings, ip: IpAddr) -> Result<Self> {
         let (ours, theirs) = Socket::pair(Domain::UNIX, Type::STREAM, None)?;
         let settings = settings.clone();
-        thread::spawn(move || agent::run_session(&theirs, ip, &settings));
+        thread::spawn(move || {
+            agent::run_session(&theirs, ip, &settings);
+        });
         Self::over(ours, "the local agent".into(), None)
     }
 
-    fn over(socket: Socket, name: String, local_ip: Option<IpAddr>) -> Result<Self> {
+    /// A session on a connection that has been through its greeting. Messages call the agent `name`.
+    pub fn over(socket: Socket, name: String, local_ip: Option<IpAddr>) -> Result<Self> {
         let outlet = Outlet::new(&socket, Request::Beat)?;
         let inbox = Arc::<Mutex<Inbox>>::default();
         let reader = {
             let inbox = inbox.clone();
             thread::Builder::new().spawn(move || relay(&socket, &name, &inbox))?
         };
-        Ok(Self { local_ip, outlet: Some(outlet), inbox, reader: Some(reader) })
+        let (outlet, reader) = (Some(outlet), Some(reader));
+        Ok(Self { local_ip, outlet, inbox, reader, parting_news: None, carrier: None })
     }
 
     /// Why the connection ended, if it has.
@@ -168,6 +199,7 @@ impl Drop for AgentLink {
     /// Waits until the agent has closed its side, by when it is ready for the next controller.
     fn drop(&mut self) {
         if let Some(outlet) = self.outlet.take() {
+            outlet.send(&Request::Leave(self.parting_news.take()));
             outlet.close();
         }
         if let Some(reader) = self.reader.take() {

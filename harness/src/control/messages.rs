@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wirecost_transports::{Address, Counters, Error, Facts, RdmaSettings, Site};
 
+use crate::doctor::Examination;
 use crate::host::{Resources, Topology};
 use crate::measure::{Attribution, Usage};
 use crate::spec::Point;
@@ -31,6 +32,8 @@ pub enum Request {
     Tell(Slot, Order),
     /// End every worker.
     Reap,
+    /// The session ends in good order. With the cause, if the sweep has lost another host.
+    Leave(Option<String>),
 }
 
 /// From an agent to the controller.
@@ -79,6 +82,8 @@ pub struct Task {
 pub enum Work {
     /// Say whether this transport can run.
     Probe(String),
+    /// Look at the devices and permissions that only a worker may touch.
+    Examine,
     Trial(Job),
 }
 
@@ -146,6 +151,7 @@ pub enum Order {
 pub enum Reply {
     Beat,
     Probed(String),
+    Examined(Box<Examination>),
     /// The first reply of a trial, and whether this end counts messages.
     Opened {
         addresses: PerLink<Address>,

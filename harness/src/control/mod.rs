@@ -10,7 +10,7 @@ mod token;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use link::{AgentAddress, AgentLink, Exchange, Heard};
+pub use link::{AgentAddress, AgentLink, Contact, Exchange, Heard};
 pub use outlet::Outlet;
 pub use token::Token;
 
@@ -22,6 +22,6 @@ pub const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// A party that is silent for this long is taken for stopped or cut off.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(6);
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

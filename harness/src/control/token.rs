@@ -21,6 +21,13 @@ impl Token {
         Some(Self(text.trim().to_owned())).filter(|token| !token.0.is_empty())
     }
 
+    /// A random token for one sweep.
+    pub fn fresh() -> Result<Self> {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).context("cannot get random bytes from the kernel")?;
+        Ok(Self(format!("{:032x}", u128::from_ne_bytes(bytes))))
+    }
+
     /// The token in `file`, or else in the environment, if there is one.
     pub fn load(file: Option<&Path>) -> Result<Option<Self>> {
         let Some(path) = file else {

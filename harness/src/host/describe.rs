@@ -56,8 +56,8 @@ pub fn describe() -> Host {
     let addressed = interfaces().into_iter().flatten().filter(|nic| !nic.addresses.is_empty());
     let gpus = find_gpus(Path::new("/"), visible_devices().as_deref());
     Host {
-        name: system.nodename().to_string_lossy().into(),
-        boot_id: read_line("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+        name: name(),
+        boot_id: boot_id(),
         kernel: system.release().to_string_lossy().into(),
         product: read_line("/sys/class/dmi/id/product_name"),
         cpu_model: cpu_field("model name")
@@ -71,6 +71,16 @@ pub fn describe() -> Host {
         settings: settings(),
         ..Host::default()
     }
+}
+
+/// The host name.
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// Equal for processes that share one running kernel.
+pub fn boot_id() -> String {
+    read_line("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
 
 fn settings() -> BTreeMap<String, String> {

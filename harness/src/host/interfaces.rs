@@ -62,6 +62,19 @@ unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
     }
 }
 
+/// The addresses at which other hosts may reach this one: IPv4 first, then in the kernel's order.
+pub fn outward_addresses() -> Vec<IpAddr> {
+    let all = interfaces().into_iter().flatten().flat_map(|interface| interface.addresses);
+    let mut outward: Vec<IpAddr> = all
+        .filter(|address| match address {
+            IpAddr::V4(address) => !address.is_loopback() && !address.is_link_local(),
+            IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
+        })
+        .collect();
+    outward.sort_by_key(IpAddr::is_ipv6);
+    outward
+}
+
 /// The interface that holds the local address `ip`.
 pub fn interface_of(ip: IpAddr) -> Option<String> {
     let ip = ip.to_canonical();

@@ -13,8 +13,8 @@ mod resources;
 mod topology;
 
 pub use cpu_list::{format_cpu_list, parse_cpu_list};
-pub use describe::describe;
-pub use interfaces::{Interface, address_of, interface_of, interfaces};
+pub use describe::{boot_id, describe, name};
+pub use interfaces::{Interface, address_of, interface_of, interfaces, outward_addresses};
 pub(crate) use nic::{NicCounters, NicReading};
 pub(crate) use processor::{cpu_field, cpu_mhz};
 pub use resources::{Resources, raise_limit};

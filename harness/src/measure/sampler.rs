@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
+use wirecost_transports::{Error, Result};
 
 use super::perf::{Ring, Source, Stack};
 use super::symbols::{self, Class, Rules, SymbolTable};
@@ -40,20 +40,25 @@ pub fn probe_sampling() -> Result<&'static str> {
     })
 }
 
-fn explain_refusal(error: io::Error) -> anyhow::Error {
+const SAMPLING_FIX: &str = "run `sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0`";
+
+fn explain_refusal(error: io::Error) -> Error {
     let paranoid = read_line("/proc/sys/kernel/perf_event_paranoid");
     match paranoid.and_then(|level| level.parse::<i32>().ok()) {
-        None => anyhow!("this kernel has no perf events ({error})"),
-        Some(level) if level > 1 && error.raw_os_error() == Some(libc::EACCES) => anyhow!(
-            "kernel.perf_event_paranoid is {level}, which forbids sampling the kernel; run \
-             `sudo sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0`"
-        ),
-        Some(_) if error.kind() == io::ErrorKind::PermissionDenied => anyhow!(
-            "perf_event_open was refused ({error}); in a container, add `--cap-add PERFMON \
-             --cap-add SYSLOG`; elsewhere run `sudo sysctl kernel.perf_event_paranoid=1 \
-             kernel.perf_event_mlock_kb=4096`"
-        ),
-        Some(_) => anyhow!("perf_event_open failed: {error}"),
+        None => Error::unavailable(format!("this kernel has no perf events ({error})")),
+        Some(level) if level > 1 && error.raw_os_error() == Some(libc::EACCES) => {
+            Error::unavailable(format!(
+                "kernel.perf_event_paranoid is {level}, which forbids sampling the kernel"
+            ))
+            .with_fix(SAMPLING_FIX)
+        }
+        Some(_) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Error::unavailable(format!("perf_event_open was refused ({error})")).with_fix(
+                "in a container, add `--cap-add PERFMON --cap-add SYSLOG`; elsewhere run \
+                 `sudo sysctl kernel.perf_event_paranoid=1 kernel.perf_event_mlock_kb=4096`",
+            )
+        }
+        Some(_) => Error::os("perf_event_open", error),
     }
 }
 
@@ -62,11 +67,10 @@ impl Sampler {
         let open = |source| Ring::open(source, 0).map(|ring| (source, ring));
         let (source, first) =
             open(Source::Cycles).or_else(|_| open(Source::CpuClock)).map_err(explain_refusal)?;
-        ensure!(
-            symbols::addresses_are_visible(),
-            "/proc/kallsyms hides the kernel's addresses; run \
-             `sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1`"
-        );
+        if !symbols::addresses_are_visible() {
+            let cause = "/proc/kallsyms hides the kernel's addresses";
+            return Err(Error::unavailable(cause).with_fix(SAMPLING_FIX));
+        }
         Ok(Self {
             source,
             _first: first,

@@ -71,6 +71,9 @@ const MEASUREMENT: &[Key] = &[
 #[rustfmt::skip]
 const HOSTS: &[Key] = &[
     key(List, "peer", "HOST[:PORT]", "A running agent. One: this host sends to it. More: they are driven from here. None: loopback"),
+    key(List, "ssh", "[USER@]HOST", "Like --peer, but the agent is copied there and started through ssh"),
+    key(Value, "rendezvous", "HOST[:PORT]", "Under srun or mpirun: rank 0's address, where the ranks do not share --out"),
+    key(Value, "rendezvous-timeout", "TIME", "How long the ranks wait for each other [default: 2m]"),
     key(Value, "token-file", "PATH", "The agents' shared token [default: $WIRECOST_TOKEN]"),
     key(Switch, "all-pairs", "", "Run every ordered pair of the hosts, disjoint pairs at once"),
 ];
@@ -84,7 +87,7 @@ const PLACEMENT: &[Key] = &[
     key(List, "gpu", "INDEX", "The first GPU in PCI order, or a list with one per pair [default: 0]"),
     key(List, "peer-gpu", "INDEX", ""),
     key(Value, "congestion", "NAME", "TCP congestion control at both ends [default: each host's]"),
-    key(Value, "plugin", "PATH", "This host's NCCL net plugin; an agent takes its own --plugin"),
+    key(Value, "plugin", "PATH", "The NCCL net plugin here and on --ssh hosts; a --peer agent takes its own --plugin"),
     key(Value, "machine", "NAME", "a3-high: the layout for --dry-run, and expected rates for the report"),
     key(Value, "rdma-device", "NAME", "[default: the device that has the data address]"),
     key(Value, "peer-rdma-device", "NAME", ""),

@@ -25,6 +25,7 @@ pub use self::layer::Layer;
 use self::layer::choose;
 use self::point::within;
 pub use self::point::{Model, Point, Workload};
+pub use self::units::duration as parse_duration;
 use crate::{host, limits};
 
 /// A cloud machine type whose layout and published rates are known.

@@ -48,7 +48,8 @@ pub fn dry_run(Sweep { spec, hosts, settings, .. }: &Sweep) -> Result<()> {
 
 /// Other hosts are taken to be like this one, or like the spec's machine.
 fn assumed_layouts(spec: &Spec, hosts: &Hosts, mut local: Layout) -> Vec<Layout> {
-    let mut labels: Vec<String> = hosts.local.then(|| local.label.clone()).into_iter().collect();
+    let local_label = hosts.local_label.as_ref().unwrap_or(&local.label);
+    let mut labels: Vec<String> = hosts.local.then(|| local_label.clone()).into_iter().collect();
     labels.extend(hosts.agents.iter().map(|agent| agent.label()));
     if spec.machine.is_some() {
         print("The placement is for A3-high VMs.\n");

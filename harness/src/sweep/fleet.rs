@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use wirecost_transports::Error;
 
 use crate::agent::AgentSettings;
 use crate::control::messages::{Description, Reply, Request, Response, SiteChoice, Task, Work};
-use crate::control::{AgentAddress, AgentLink, Exchange, Heard};
+use crate::control::{AgentLink, Contact, Exchange, Heard};
 use crate::spec::Spec;
 use crate::{limits, signals};
 
@@ -19,17 +20,19 @@ use crate::{limits, signals};
 const PROBE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The hosts that a sweep runs on, in order. The first sends.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Hosts {
     /// Whether this host comes before the agents.
     pub local: bool,
-    pub agents: Vec<AgentAddress>,
+    /// This host's name in results, where that is not its host name.
+    pub local_label: Option<String>,
+    pub agents: Vec<Arc<dyn Contact>>,
 }
 
 impl Hosts {
     /// With no agent or one, this host takes part. More are driven from here.
-    pub fn of_peers(agents: Vec<AgentAddress>) -> Self {
-        Self { local: agents.len() < 2, agents }
+    pub fn of_peers(agents: Vec<Arc<dyn Contact>>) -> Self {
+        Self { local: agents.len() < 2, local_label: None, agents }
     }
 
     pub fn count(&self) -> usize {
@@ -50,7 +53,7 @@ pub struct Node {
 #[derive(Clone)]
 enum Source {
     Local(IpAddr),
-    Agent(AgentAddress),
+    Agent(Arc<dyn Contact>),
 }
 
 impl Node {
@@ -59,11 +62,15 @@ impl Node {
         link.lost().map_or(Ok(link), Err)
     }
 
+    fn can_return(&self) -> bool {
+        !matches!(&self.source, Source::Agent(contact) if !contact.can_return())
+    }
+
     fn open(source: Source, congestion: Option<&str>, settings: &AgentSettings) -> Self {
         let session = || -> Result<(AgentLink, Description)> {
             let link = match &source {
                 Source::Local(ip) => AgentLink::local(settings, *ip)?,
-                Source::Agent(address) => AgentLink::connect(address)?,
+                Source::Agent(contact) => contact.connect()?,
             };
             let request = Request::Describe(congestion.map(str::to_owned));
             let mut answers =
@@ -78,7 +85,7 @@ impl Node {
             Err(error) => (Err(format!("{error:#}")), None),
         };
         let label = match (&source, &description) {
-            (Source::Agent(address), _) => address.label(),
+            (Source::Agent(contact), _) => contact.label(),
             (Source::Local(_), Some(description)) => description.host.name.clone(),
             (Source::Local(_), None) => "this host".into(),
         };
@@ -95,7 +102,7 @@ pub struct Fleet {
 }
 
 /// Runs `work` on every item at once.
-pub(super) fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
+pub fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Sync) -> Vec<T> {
     if items.len() == 1 {
         return items.into_iter().map(work).collect();
     }
@@ -108,21 +115,33 @@ pub(super) fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T
 impl Fleet {
     /// An all-pairs sweep goes on without the hosts that do not answer, so that it can name them.
     pub fn connect(hosts: &Hosts, spec: &Spec, settings: &AgentSettings) -> Result<Self> {
+        let fleet = Self::open(hosts, spec.congestion.clone(), settings)?;
+        let answered = fleet.nodes.iter().filter(|node| node.link.is_ok()).count();
+        if let Some(cause) = fleet.nodes.iter().find_map(|node| node.link.as_ref().err()) {
+            ensure!(spec.all_pairs && answered >= 2, "{cause}");
+        }
+        Ok(fleet)
+    }
+
+    /// Contacts every host. One that does not answer has no link.
+    pub fn open(
+        hosts: &Hosts,
+        congestion: Option<String>,
+        settings: &AgentSettings,
+    ) -> Result<Self> {
         ensure!(hosts.count() <= limits::HOSTS, "a sweep takes at most {} hosts", limits::HOSTS);
         crate::host::raise_limit(rustix::process::Resource::Nofile);
-        let open = |source: Source| Node::open(source, spec.congestion.as_deref(), settings);
+        let open = |source: Source| Node::open(source, congestion.as_deref(), settings);
         let mut nodes =
             in_parallel(hosts.agents.iter().cloned().map(Source::Agent).collect(), open);
         if hosts.local {
             let route = nodes.iter().find_map(|node| node.link.as_ref().ok()?.local_ip);
             nodes.insert(0, open(Source::Local(route.unwrap_or(Ipv4Addr::LOCALHOST.into()))));
+            if let Some(label) = &hosts.local_label {
+                nodes[0].label.clone_from(label);
+            }
         }
-        let answered = nodes.iter().filter(|node| node.link.is_ok()).count();
-        if let Some(cause) = nodes.iter().find_map(|node| node.link.as_ref().err()) {
-            ensure!(spec.all_pairs && answered >= 2, "{cause}");
-        }
-        let (congestion, settings) = (spec.congestion.clone(), settings.clone());
-        Ok(Self { nodes, congestion, settings, idle_busy_cores: HashMap::new() })
+        Ok(Self { nodes, congestion, settings: settings.clone(), idle_busy_cores: HashMap::new() })
     }
 
     /// Tries for `patience` to reach the agents that were lost. The error is about one that still is.
@@ -130,6 +149,7 @@ impl Fleet {
         let deadline = Instant::now() + patience;
         let lost =
             self.nodes.iter_mut().filter(|node| node.description.is_some() && node.link().is_err());
+        let (lost, gone): (Vec<_>, Vec<_>) = lost.partition(|node| node.can_return());
         let attempt = |node: &mut Node| loop {
             let fresh = Node::open(node.source.clone(), self.congestion.as_deref(), &self.settings);
             let hosts = fresh.description.as_ref().zip(node.description.as_ref());
@@ -145,8 +165,9 @@ impl Fleet {
                 Err(_) => thread::sleep(Duration::from_millis(250)),
             }
         };
-        let outcome: Result<()> = in_parallel(lost.collect(), attempt).into_iter().collect();
-        outcome.context("an agent was lost and has not come back")
+        let outcome: Result<()> = in_parallel(lost, attempt).into_iter().collect();
+        outcome.context("an agent was lost and has not come back")?;
+        gone.iter().try_for_each(|node| node.link().map(drop).map_err(anyhow::Error::msg))
     }
 
     /// Asks one agent of each running kernel.
@@ -222,6 +243,18 @@ impl Fleet {
     }
 }
 
+impl Drop for Fleet {
+    /// Ends every session at once, and tells the agents of a host that the sweep has lost.
+    fn drop(&mut self) {
+        let loss = self.nodes.iter().find_map(|node| node.link().err());
+        in_parallel(std::mem::take(&mut self.nodes), |node| {
+            if let Ok(mut link) = node.link {
+                link.parting_news.clone_from(&loss);
+            }
+        });
+    }
+}
+
 /// What makes `now` another host than `before`, as far as results go.
 pub(super) fn difference(before: &Host, now: &Host) -> Option<String> {
     let traits = |host: &Host| {
@@ -237,23 +270,38 @@ pub(super) fn difference(before: &Host, now: &Host) -> Option<String> {
 }
 
 fn probe(link: &AgentLink, site: &SiteChoice, transports: &[&str]) -> Vec<Result<String, Error>> {
+    let works = transports.iter().map(|&name| Work::Probe(name.into()));
+    ask_workers(link, site, works.collect(), |reply| match reply {
+        Reply::Probed(found) => Some(found),
+        _ => None,
+    })
+}
+
+/// Starts a worker for each of `works`, and gives each one's only answer.
+pub fn ask_workers<T: Clone>(
+    link: &AgentLink,
+    site: &SiteChoice,
+    works: Vec<Work>,
+    pick: fn(Reply) -> Option<T>,
+) -> Vec<Result<T, Error>> {
+    let mut answers = vec![None; works.len()];
     let exchange = Exchange::new(vec![link]);
-    for (slot, &name) in transports.iter().enumerate() {
-        let task = Task { site: site.clone(), work: Work::Probe(name.into()) };
+    for (slot, work) in works.into_iter().enumerate() {
+        let task = Task { site: site.clone(), work };
         exchange.send(0, &Request::Spawn(slot, Box::new(task)));
     }
     let deadline = Instant::now() + PROBE_DEADLINE;
-    let mut answers = vec![None; transports.len()];
     let mut silence = "the probe gave no answer".to_owned();
-    while answers.contains(&None) {
+    while answers.iter().any(Option::is_none) {
         let (slot, answer) = match exchange.next(deadline.saturating_duration_since(Instant::now()))
         {
-            Some((_, Heard::Said(Response::Worker(slot, Reply::Probed(found))))) => {
-                (slot, Ok(found))
-            }
             Some((_, Heard::Said(Response::Worker(slot, Reply::Failed(error))))) => {
                 (slot, Err(error))
             }
+            Some((_, Heard::Said(Response::Worker(slot, reply)))) => match pick(reply) {
+                Some(found) => (slot, Ok(found)),
+                None => continue,
+            },
             Some((_, Heard::Said(Response::Died(slot, cause)))) => {
                 (slot, Err(Error::failed(cause)))
             }

@@ -16,7 +16,7 @@ use super::CannotRun;
 use super::fleet::difference;
 use crate::spec::Spec;
 
-const DEFAULT_PARENT: &str = "wirecost-results";
+pub const DEFAULT_PARENT: &str = "wirecost-results";
 
 /// What to do with results that are already in the folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,9 +20,9 @@ use anyhow::{Result, ensure};
 use wirecost_reports::{FORMAT_VERSION, Row, Run, RunInfo, Status};
 
 pub use self::dry_run::dry_run;
-pub use self::fleet::{Fleet, Hosts};
+pub use self::fleet::{Fleet, Hosts, ask_workers, in_parallel};
 use self::folder::Folder;
-pub use self::folder::{Existing, stored_spec};
+pub use self::folder::{DEFAULT_PARENT, Existing, stored_spec};
 use self::plan::SweepPlan;
 use self::runner::Runner;
 use crate::agent::AgentSettings;
@@ -39,7 +39,7 @@ const A3_HIGH_EXPECTED: [(&str, (f64, f64)); 4] = [
 ];
 
 /// The exit status after Ctrl-C, as shells give it.
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 pub struct Sweep {
     pub spec: Spec,
@@ -66,7 +66,11 @@ pub fn run(sweep: &Sweep) -> Result<ExitCode> {
     let Sweep { spec, settings, .. } = sweep;
     signals::catch_interrupts();
     let mut folder = Folder::claim(sweep.out.as_deref(), sweep.existing, spec)?;
-    let mut fleet = Fleet::connect(&sweep.hosts, spec, settings).map_err(CannotRun)?;
+    let fleet = Fleet::connect(&sweep.hosts, spec, settings);
+    if signals::interrupted() {
+        return Ok(INTERRUPTED.into());
+    }
+    let mut fleet = fleet.map_err(CannotRun)?;
     let plan = SweepPlan::new(spec, &fleet, &settings.backends)?;
     plan.notes.iter().for_each(tell);
     fleet.measure_idle();

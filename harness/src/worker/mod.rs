@@ -14,12 +14,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Signal, set_parent_process_death_signal};
-use wirecost_transports::{Backend, Error, Site};
+use wirecost_transports::{Backend, Error};
 
 use self::desk::{Desk, Halt};
 use crate::agent::find_backend;
 use crate::control::messages::{Assignment, Reply, Work};
 use crate::control::{SILENCE_LIMIT, frame};
+use crate::doctor::Examination;
 use crate::{host, signals};
 
 /// Loading CUDA on a host with eight GPUs takes seconds.
@@ -32,7 +33,11 @@ pub fn run(backends: &[&'static dyn Backend]) -> Result<std::process::ExitCode> 
     let Assignment { site, work } = frame::read(&socket)?;
     let mut desk = Desk::new(socket);
     let outcome = match work {
-        Work::Probe(name) => probe(&mut desk, backends, &name, site),
+        Work::Probe(name) => {
+            let backend = find_backend(backends, &name);
+            answer(&mut desk, move || backend?.probe(&site).map(Reply::Probed))
+        }
+        Work::Examine => answer(&mut desk, || Ok(Reply::Examined(Box::new(Examination::make())))),
         Work::Trial(job) => find_backend(backends, &job.point.transport)
             .map_err(Halt::from)
             .and_then(|backend| trial::run(&mut desk, backend, job, &site)),
@@ -54,15 +59,13 @@ fn prepare_process() {
     }));
 }
 
-fn probe(
+/// Sends what `probe` finds. It may load libraries, so it runs under a deadline.
+fn answer(
     desk: &mut Desk,
-    backends: &[&'static dyn Backend],
-    name: &str,
-    site: Site,
+    probe: impl FnOnce() -> Result<Reply, Error> + Send + 'static,
 ) -> Result<(), Halt> {
-    let backend = find_backend(backends, name)?;
     desk.listen()?;
-    let probing = thread::spawn(move || backend.probe(&site));
+    let probing = thread::spawn(probe);
     let began = Instant::now();
     while !probing.is_finished() {
         if began.elapsed() > PROBE_DEADLINE {
@@ -70,5 +73,5 @@ fn probe(
         }
         desk.pause(Duration::from_millis(1))?;
     }
-    desk.reply(&Reply::Probed(probing.join().expect("a panic ends the process")?))
+    desk.reply(&probing.join().expect("a panic ends the process")?)
 }

@@ -1,0 +1,85 @@
+//! Every rank but the first: it joins rank 0, and is its agent until the sweep ends.
+
+use std::net::{SocketAddr, TcpStream};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::Resource;
+
+use super::notice::Notice;
+use super::{Arrival, Meeting, Place};
+use crate::agent::{self, AgentSettings, Parting};
+use crate::control::{SILENCE_LIMIT, Token, frame, greeting};
+use crate::host;
+use crate::sweep::CannotRun;
+
+/// Rank 0 may have addresses on networks that this host is not on.
+const DIAL_DEADLINE: Duration = Duration::from_secs(3);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// Thousands of ranks must not wear out the file server.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl Meeting {
+    pub fn follow(&self, settings: &AgentSettings) -> Result<()> {
+        host::raise_limit(Resource::Nofile);
+        let served = self.serve(settings);
+        let name = format!("rank {} on {}", self.rank.index, host::name());
+        Ok(served.context(name).map_err(CannotRun)?)
+    }
+
+    fn serve(&self, settings: &AgentSettings) -> Result<()> {
+        let stream = self.join()?;
+        let ip = stream.local_addr()?.ip().to_canonical();
+        let lead = stream.peer_addr()?.ip().to_canonical();
+        match agent::run_session(&stream.into(), ip, settings) {
+            Parting::Left(None) => Ok(()),
+            Parting::Left(Some(loss)) => bail!("{loss}"),
+            lost => bail!("rank 0 at {lead} {lost}"),
+        }
+    }
+
+    fn join(&self) -> Result<TcpStream> {
+        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+        loop {
+            match self.try_to_join() {
+                Ok(stream) => return Ok(stream),
+                Err(error) if began.elapsed() > self.patience => bail!(
+                    "rank 0 was not found in {}: {error:#}; {}",
+                    humantime::format_duration(self.patience),
+                    self.advice()
+                ),
+                Err(_) => thread::sleep(pause),
+            }
+            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn try_to_join(&self) -> Result<TcpStream> {
+        let (addresses, token) = match &self.place {
+            Place::Address(address) => (address.resolve()?, address.token.clone()),
+            Place::Notice(path) => {
+                let notice = Notice::read(path)?;
+                (notice.addresses, Token::new(&notice.token))
+            }
+        };
+        let mut failures = Vec::new();
+        for address in addresses {
+            match self.dial(address, token.as_ref()) {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failures.push(format!("at {address}, {error:#}")),
+            }
+        }
+        Err(anyhow!(failures.join("; ")))
+    }
+
+    fn dial(&self, address: SocketAddr, token: Option<&Token>) -> Result<TcpStream> {
+        let stream = TcpStream::connect_timeout(&address, DIAL_DEADLINE)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(SILENCE_LIMIT))?;
+        greeting::introduce(&stream, token)?;
+        let (index, count) = (self.rank.index, self.rank.count);
+        frame::write(&stream, &Arrival { index, count, host: host::name() })?;
+        Ok(stream)
+    }
+}

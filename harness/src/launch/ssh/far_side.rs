@@ -1,0 +1,73 @@
+//! The agent at the far end of `--ssh`. Its standard input and output are its control connection.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Shutdown};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::{Result, bail};
+use rustix::process::Resource;
+use wirecost_transports::Backend;
+
+use super::{Orders, READY};
+use crate::agent::{self, AgentSettings};
+use crate::control::greeting::{ANSWER_BYTES, Hello, judge};
+use crate::control::{Token, frame};
+use crate::host;
+
+pub fn serve_ssh_session(backends: &[&'static dyn Backend]) -> Result<ExitCode> {
+    // A copy would go by the number of its descriptor.
+    let _ = rustix::thread::set_name(c"wirecost");
+    host::raise_limit(Resource::Nofile);
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    writeln!(output, "{READY}")?;
+    let Orders { token, plugin, only_partner } = frame::read(&input)?;
+
+    let (hello, mut answer) = (Hello::fresh()?, [0; ANSWER_BYTES]);
+    output.write_all(&hello.0)?;
+    input.read_exact(&mut answer)?;
+    let judgement = judge(&hello, &answer, Token::new(&token).as_ref(), false);
+    output.write_all(&judgement.reply)?;
+    if let Some(refusal) = judgement.refusal {
+        bail!("turned the controller away: {refusal}");
+    }
+    let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
+    let ip = data_address(&connection, only_partner == Some(host::boot_id()));
+    frame::write(&output, &ip)?;
+
+    // A session needs a socket for its deadlines, and sshd may have given us pipes.
+    let (session, bridge) = UnixStream::pair()?;
+    let inward = bridge.try_clone()?;
+    thread::spawn(move || {
+        let _ = pump(input, &inward);
+        inward.shutdown(Shutdown::Write)
+    });
+    thread::spawn(move || pump(bridge, output));
+    agent::run_session(&session.into(), ip, &AgentSettings { backends: backends.into(), plugin });
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `io::copy` would splice, which may sleep with the pipe locked against its other end.
+fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut part = [0; 16 << 10];
+    loop {
+        match from.read(&mut part)? {
+            0 => return Ok(()),
+            len => to.write_all(&part[..len])?,
+        }
+    }
+}
+
+/// The address at which ssh arrived. A tunnel arrives on loopback, which no other host can reach.
+fn data_address(ssh_connection: &str, partner_is_here: bool) -> IpAddr {
+    let arrived_at = ssh_connection.split(' ').nth(2).and_then(|ip| ip.parse::<IpAddr>().ok());
+    let arrived_at = arrived_at.map_or(Ipv4Addr::LOCALHOST.into(), |ip| ip.to_canonical());
+    if arrived_at.is_loopback() && !partner_is_here {
+        return host::outward_addresses().first().copied().unwrap_or(arrived_at);
+    }
+    arrived_at
+}
