@@ -6,7 +6,7 @@ use super::Measure;
 use super::tuning::{PerRun, Tuning};
 use crate::format::{counted, format_size, listed, percent};
 use crate::stats::Estimate;
-use crate::{End, Metric, Point, Row, RunInfo};
+use crate::{Cost, End, Metric, Point, Row, RunInfo};
 
 /// A point is noisy when its 95% interval is wider than this share of its mean, each way.
 pub(crate) const NOISY_HALF_WIDTH: f64 = 0.10;
@@ -99,7 +99,8 @@ impl<'a> Contender<'a> {
         let tool = self.tool.map(|tool| format!("from {tool}")).unwrap_or_default();
         let tuning = self.tuning.words();
         let mut notes = vec![self.engine, &tool, &tuning];
-        notes.extend(self.emulated.then_some("emulated in software"));
+        let says_so_itself = self.engine.contains("software");
+        notes.extend((self.emulated && !says_so_itself).then_some("emulated in software"));
         notes.extend(self.mixed.paths.then_some(self.path));
         notes.extend((self.mixed.verification && self.verified).then_some("verified"));
         notes.push(remark);
@@ -302,6 +303,14 @@ impl<'a> Cell<'a> {
         let offered_gbit_s = self.point.rate_bit_s.map(|rate| rate as f64 / 1e9 * streams);
         self.setup.is_bulk()
             && offered_gbit_s.is_some_and(|offered| self.gbit_s() < KEPT_UP * offered)
+    }
+
+    /// Whether its threads poll a GPU or a plugin, which cannot wake them, even under `wait block`.
+    pub fn polls_devices(&self) -> bool {
+        let row = self.rows[0];
+        let stages =
+            End::ALL.iter().any(|&end| row.figures.cost(end, Cost::StagingShare) > Some(0.0));
+        stages || row.conditions.tx_settings.split(' ').any(|setting| setting.starts_with("idle="))
     }
 
     /// What a table marks the point with.

@@ -21,6 +21,12 @@ fn pairs(text: &str) -> impl Iterator<Item = (&str, &str, f64)> {
     })
 }
 
+/// The sum of the entries of each trial.
+fn totals(entries: &[(usize, (&str, &str, f64))]) -> Vec<f64> {
+    let trials = group_by(entries, |(trial, _)| *trial).into_values();
+    trials.map(|trial| trial.iter().map(|(_, (.., rate))| rate).sum()).collect()
+}
+
 /// Each NIC's pairs and then that NIC, with the total last. Empty unless pairs ran in parallel.
 pub(crate) fn shares(cell: &Cell) -> Vec<Share> {
     let trials = cell.rows.iter().enumerate();
@@ -46,19 +52,17 @@ pub(crate) fn shares(cell: &Cell) -> Vec<Share> {
         shares.extend(Estimate::of(&rates).map(share));
     };
     for (nic, entries) in &nics {
-        let places = group_by(entries, |(_, (place, ..))| (place.len(), *place));
-        for ((_, place), own) in &places {
-            let rates = own.iter().map(|(_, (.., rate))| *rate).collect();
-            add(
-                format!("{place} on {nic}"),
-                rates,
-                line_rate(nic),
-                expected("pair", places.len() == 1),
-            );
+        let is_alone = entries.len() == cell.rows.len();
+        for ((_, place), own) in
+            group_by(entries.iter().copied(), |(_, (place, ..))| (place.len(), *place))
+        {
+            let name = match own.len() / cell.rows.len() {
+                ..=1 => format!("{place} on {nic}"),
+                count => format!("{place} on {nic}, {count} pairs"),
+            };
+            add(name, totals(&own), line_rate(nic), expected("pair", is_alone));
         }
-        let by_trial = group_by(entries, |(trial, _)| *trial);
-        let sums = by_trial.values().map(|trial| trial.iter().map(|(_, (.., rate))| rate).sum());
-        add(format!("NIC {nic}"), sums.collect(), line_rate(nic), expected("nic", true));
+        add(format!("NIC {nic}"), totals(entries), line_rate(nic), expected("nic", true));
     }
     if !nics.is_empty() {
         let used = receiver.map_or(0, |host| host.nics.iter().filter(|nic| nic.used).count());

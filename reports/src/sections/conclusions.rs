@@ -92,6 +92,10 @@ pub(super) fn constraints(evidence: &Evidence) -> Section {
              no cost is fitted to them.",
         ),
         (
+            any(&|cell| cell.polls_devices()),
+            "GPU copies and plugins are polled, so their CPU figures include some waiting even under wait block.",
+        ),
+        (
             any(&|cell| cell.rows.len() == 1),
             "Points with one trial have no interval, and win or lose no comparison.",
         ),

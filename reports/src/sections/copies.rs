@@ -110,7 +110,7 @@ fn ledger<'s>(sweep: &Sweep, cells: impl Iterator<Item = &'s Cell<'s>>) -> Table
     ];
     PointTable::new("Copy ledger", &names).fill(sweep, cells.map(row)).noted(
         "Copies per byte, GPU staging included. Observed counts come from the kernel's flags and the mapped share; \
-         the others follow from how the transport works.",
+         the others follow from how the transport works. An empty count is unknown, as inside a plugin.",
     )
 }
 

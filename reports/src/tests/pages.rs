@@ -231,6 +231,14 @@ fn parallel_pairs_stand_beside_line_rate_and_expectations() {
 }
 
 #[test]
+fn pairs_on_one_gpu_add_up() {
+    let mut run = run_of([Point { pairs: Some(2), ..point("tcp", "stream", 1 << 20) }], |_| 9.0);
+    run.rows.iter_mut().for_each(|row| row.pair_gbit_s = "gpu0@lo=4 gpu0@lo=5".into());
+    let markdown = crate::report::document(&[run]).markdown();
+    assert_says(&markdown, &["| gpu0 on lo, 2 pairs | 9.00 ± 0.00 |"]);
+}
+
+#[test]
 fn clusters_get_a_host_map_and_a_table_of_collectives() {
     let mut run = all_pairs(16, |from, _| if from == "node11" { 0.2 } else { 1.0 });
     let mut step =

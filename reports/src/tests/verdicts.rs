@@ -150,6 +150,13 @@ fn runs_that_were_tuned_differently_are_compared_with_a_warning() {
 }
 
 #[test]
+fn a_thread_that_polls_a_plugin_is_not_blamed() {
+    let mut run = run_of([point("nccl-net", "stream", 4096)], |_| 9.5);
+    set_conditions(&mut run, "nccl-net", |it| it.tx_settings = "cpus=0 idle=backoff".into());
+    assert_says(&summary_table(&[run]), &["limit is unclear, as a thread that polls"]);
+}
+
+#[test]
 fn a_higher_rate_at_other_settings_is_mentioned() {
     let text = summary_table(&[duel(Point { batch: Some(64), ..point("uring", "stream", 64) })]);
     assert_says(

@@ -74,11 +74,14 @@ impl Peak<'_> {
             }
         }
         if &*cell.point.wait == "spin" {
-            return Some("unknown, because spinning threads always look busy".to_owned());
+            return Some("unclear, as spinning threads always look busy".to_owned());
         }
         let busy = |end| cell.mean_of(|row| row.figures.cost(end, Cost::BusiestThreadShare));
         let (sender, receiver) = (busy(End::Tx)?, busy(End::Rx)?);
         let cause = match (sender >= SATURATED, receiver >= SATURATED) {
+            (true, _) | (_, true) if cell.polls_devices() => {
+                "unclear, as a thread that polls a GPU or a plugin looks busy while it waits"
+            }
             (true, true) => "one core at each end",
             (true, false) => "the sender's core",
             (false, true) => "the receiver's core",
