@@ -126,6 +126,12 @@ pub trait Backend: Sync {
         4096
     }
 
+    /// Whether an engine for `plan` uses only descriptors that its own thread opened, and no other
+    /// thread uses those. The harness then gives that thread a descriptor table of its own.
+    fn keeps_descriptors_private(&self, _plan: &Plan) -> bool {
+        false
+    }
+
     /// Variables that the process must start with to run `plan`.
     fn environment(&self, _plan: &Plan) -> Vec<(String, String)> {
         Vec::new()

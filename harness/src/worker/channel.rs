@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, UnshareFlags, sched_getaffinity, sched_setaffinity, unshare_unsafe};
 use wirecost_transports::{Address, Backend, Error, Facts, Plan, Result, Transport};
 
 use super::desk::Event;
@@ -106,6 +106,12 @@ impl Life {
         board.check_in(self.index);
         let unpinned =
             sched_getaffinity(None).map_err(|error| Error::os("read the CPU set", error))?;
+        if backend.keeps_descriptors_private(plan) {
+            // On a shared table every system call counts a reference to its file, at two atomic
+            // operations. A container may refuse this call, which costs only that.
+            // SAFETY: no descriptor passes between this thread and another.
+            let _ = unsafe { unshare_unsafe(UnshareFlags::FILES) };
+        }
         // Buffers get their pages on the node of the CPU that first touches them.
         self.pin()?;
         let (engine, addresses) = backend.open(plan)?;

@@ -7,6 +7,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::{Error, Pages, Result};
 
+pub(crate) const CACHE_LINE_BYTES: usize = 64;
 pub(crate) const SMALL_PAGE_BYTES: usize = 4 << 10;
 pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
 

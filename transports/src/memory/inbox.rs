@@ -3,6 +3,7 @@
 //! With GPU memory they only stage: a filled buffer is uploaded, then delivered, then freed.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::HostBuffer;
 use super::host::{HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
@@ -115,12 +116,19 @@ impl Inbox {
         self.free.push_front(id);
     }
 
-    /// Takes back a buffer that holds the lane's next `len` bytes. They are delivered, and the
-    /// buffer is freed, now or in a later `poll`.
+    /// Takes back a buffer whose range `at` holds the lane's next bytes. They are delivered, and
+    /// the buffer is freed, now or in a later `poll`.
     #[inline]
-    pub fn filled(&mut self, id: BufferId, lane: Lane, len: usize, deliver: Deliver) -> Result<()> {
+    pub fn filled(
+        &mut self,
+        id: BufferId,
+        lane: Lane,
+        at: Range<usize>,
+        deliver: Deliver,
+    ) -> Result<()> {
         let memory = self.memory.as_mut().expect("a buffer was taken");
-        let offset = usize::from(id) * self.stride_bytes;
+        let start = usize::from(id) * self.stride_bytes;
+        let (offset, len) = (start + at.start, at.len());
         if let Some(staging) = &mut self.staging {
             let (from, ticket) =
                 (memory.slice(offset, len), |offset| Upload { id, lane, offset, len });
@@ -130,7 +138,7 @@ impl Inbox {
         deliver(Delivery { lane, len, bytes: Some(memory.slice(offset, len)) });
         if let Some(page_bytes) = self.dropped_page_bytes {
             self.syscalls += 1;
-            memory.drop_pages(offset, len.next_multiple_of(page_bytes))?;
+            memory.drop_pages(start, at.end.next_multiple_of(page_bytes))?;
         }
         self.free.push_back(id);
         Ok(())

@@ -7,7 +7,7 @@ mod region;
 mod staging;
 
 pub use host::HostBuffer;
-pub(crate) use host::SMALL_PAGE_BYTES;
+pub(crate) use host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
 pub(crate) use inbox::{BufferId, Deliver, Inbox};
 pub(crate) use outbox::{Outbox, PieceId, Refill, Unsent};
 pub use region::Region;

@@ -7,11 +7,9 @@
 use std::collections::VecDeque;
 
 use super::HostBuffer;
-use super::host::SMALL_PAGE_BYTES;
+use super::host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
 use super::staging::Staging;
 use crate::{Counters, Error, Facts, Fill, Lane, Memory, Plan, Result};
-
-const CACHE_LINE_BYTES: usize = 64;
 
 const UNGUARDED_REFILL: &str = "the kernel never says when it lets go of lent pages, so staging \
     buffers were refilled (with equal bytes) without waiting; an application would need \

@@ -6,9 +6,10 @@ use std::time::Instant;
 use rustix::io::Errno;
 use socket2::Socket;
 
+use super::cork::Corks;
 use super::{handshake, options};
 use crate::memory::{Deliver, Inbox, Outbox, Refill};
-use crate::{Address, Counters, Error, Facts, Lane, Memory, Plan, Result, Touch, sys};
+use crate::{Address, Counters, Error, Facts, Fill, Lane, Memory, Plan, Result, Touch, sys};
 
 /// A process starts with room for this many descriptors.
 const INITIAL_DESCRIPTORS: usize = 64;
@@ -21,6 +22,7 @@ pub(crate) struct Endpoint {
     pub sockets: Vec<Socket>,
     pub outbox: Outbox,
     pub inbox: Inbox,
+    pub corks: Corks,
     /// System calls on the data path; whoever makes one counts it.
     pub syscalls: u64,
     listeners: Vec<(usize, Socket)>,
@@ -73,6 +75,7 @@ impl Endpoint {
             sockets: Vec::new(),
             outbox: Outbox::new(plan, refill)?,
             inbox: Inbox::new(plan, min_buffers)?,
+            corks: Corks::new(plan),
             syscalls: 0,
             listeners,
         };
@@ -105,11 +108,23 @@ impl Endpoint {
         self.sockets.iter().try_for_each(set).map_err(|e| Error::os(action, e))
     }
 
-    /// Whether the lane's `nth` unsent piece should go with `MSG_MORE`, so that the kernel fills
-    /// whole segments. That delays nothing for long: the next piece is ready to follow at once.
+    /// Queues pieces as `Transport::send` does.
     #[inline]
-    pub fn more_follows(&self, lane: Lane, nth: usize) -> bool {
-        !self.plan.low_latency && self.outbox.ready(lane, nth + 1).is_some()
+    pub fn push(&mut self, lane: Lane, len: usize, count: u32, fill: Option<Fill>) -> Result<u32> {
+        let taken = self.outbox.push(lane, len, count, fill)?;
+        if taken < count && self.outbox.has_unsent(lane) {
+            self.corks.backlog(&self.sockets, lane)?;
+        }
+        Ok(taken)
+    }
+
+    /// Records that the kernel took `bytes` more of the lane's first piece that is not sent.
+    #[inline]
+    pub fn sent(&mut self, lane: Lane, bytes: usize) {
+        self.outbox.sent(lane, bytes);
+        if !self.outbox.has_unsent(lane) {
+            self.corks.ran_dry(lane);
+        }
     }
 
     /// Turning Nagle's algorithm off sends the tail that it holds, and every later one.
@@ -117,9 +132,11 @@ impl Endpoint {
         self.configure("set TCP_NODELAY", |socket| socket.set_tcp_nodelay(true))
     }
 
-    /// Lets both pools finish their copies, and returns whether either advanced.
+    /// Sends the tails that nothing follows and lets both pools finish their copies. Returns
+    /// whether a pool advanced.
     #[inline]
-    pub fn poll_pools(&mut self, deliver: Deliver) -> Result<bool> {
+    pub fn begin_pass(&mut self, deliver: Deliver) -> Result<bool> {
+        self.corks.release_dry(&self.sockets, &self.outbox)?;
         Ok(self.outbox.poll()? | self.inbox.poll(deliver)?)
     }
 
@@ -137,9 +154,13 @@ impl Endpoint {
 
     pub fn counters(&self) -> Counters {
         let retransmits = self.sockets.iter().map(|socket| sys::retransmits(socket).ok()).sum();
-        Counters { syscalls: Some(self.syscalls), retransmits, ..Counters::default() }
-            .plus(self.outbox.counters())
-            .plus(self.inbox.counters())
+        Counters {
+            syscalls: Some(self.syscalls + self.corks.syscalls),
+            retransmits,
+            ..Counters::default()
+        }
+        .plus(self.outbox.counters())
+        .plus(self.inbox.counters())
     }
 
     pub fn facts(&self) -> Facts {
@@ -148,7 +169,7 @@ impl Endpoint {
             facts.settings.insert("congestion".into(), name);
         }
         facts.settings.insert("nodelay".into(), self.plan.low_latency.to_string());
-        facts.settings.insert("msg_more".into(), (!self.plan.low_latency).to_string());
+        facts.settings.insert("cork".into(), self.corks.allowed().to_string());
         self.outbox.describe(&mut facts);
         self.inbox.describe(&mut facts);
         facts

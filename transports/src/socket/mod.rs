@@ -1,5 +1,6 @@
 //! What every engine on TCP sockets shares: set-up, buffers and bookkeeping.
 
+mod cork;
 mod endpoint;
 mod handshake;
 mod lane_queue;

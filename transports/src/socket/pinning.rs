@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::{Endpoint, LaneQueue};
+use super::Endpoint;
 use crate::memory::SMALL_PAGE_BYTES;
-use crate::{CopyRule, Counters, Error, Facts, Lane, Plan, Result};
+use crate::{CopyRule, Counters, Error, Facts, Plan, Result};
 
 /// The limit is the user's, so other channels and the other end may hold all of it for a while.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -19,13 +19,12 @@ pub(crate) fn memlock_limit_bytes() -> Option<u64> {
     getrlimit(Resource::Memlock).current.filter(|_| !exempt)
 }
 
+#[derive(Default)]
 pub(crate) struct ZeroCopyLedger {
     sends: u64,
     copied: u64,
     retries: u64,
     refused_since: Option<Instant>,
-    /// Lanes that have sent since the last refusal, and so may hold a tail back for `MSG_MORE`.
-    corked: LaneQueue,
 }
 
 impl ZeroCopyLedger {
@@ -43,20 +42,13 @@ impl ZeroCopyLedger {
                 ))
                 .with_fix("raise `ulimit -l` (Docker: --ulimit memlock=-1), or lower --chunk"))
             }
-            _ => Ok(Self {
-                sends: 0,
-                copied: 0,
-                retries: 0,
-                refused_since: None,
-                corked: LaneQueue::new(plan.lanes()),
-            }),
+            _ => Ok(Self::default()),
         }
     }
 
     /// The kernel took a send.
     #[inline]
-    pub fn accepted(&mut self, lane: Lane) {
-        self.corked.push(lane);
+    pub fn accepted(&mut self) {
         self.refused_since = None;
     }
 
@@ -70,10 +62,7 @@ impl ZeroCopyLedger {
     pub fn refused(&mut self, end: &mut Endpoint, anything_to_reap: bool) -> Result<()> {
         self.retries += 1;
         // A held tail stays pinned, waiting for the very send that it keeps out.
-        while let Some(lane) = self.corked.pop() {
-            end.syscalls += 1;
-            end.sockets[lane].set_tcp_cork(false).map_err(|e| Error::os("clear TCP_CORK", e))?;
-        }
+        end.corks.give_up(&end.sockets)?;
         if anything_to_reap {
             self.refused_since = None;
         } else if self.refused_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {

@@ -32,7 +32,7 @@ impl<S: Sender> Engine<S> {
         let sender = S::new(plan)?;
         let plan = Plan { window: S::useful_window(plan), ..plan.clone() };
         let (end, addresses) = Endpoint::open(&plan, S::REFILL, 1)?;
-        let path = Path { end, sender, receiver: Receiver::Copy };
+        let path = Path { end, sender, receiver: Receiver::Discard };
         Ok((Self { path, scheduler: Scheduler::Unconnected }, addresses))
     }
 }
@@ -52,7 +52,7 @@ impl<S: Sender> Transport for Engine<S> {
     }
 
     fn send(&mut self, lane: Lane, len: usize, count: u32, fill: Option<Fill<'_>>) -> Result<u32> {
-        let taken = self.path.end.outbox.push(lane, len, count, fill)?;
+        let taken = self.path.end.push(lane, len, count, fill)?;
         if let Scheduler::Multiplexed(scheduler) = &mut self.scheduler {
             scheduler.offer(&self.path.end, lane);
         }
@@ -60,7 +60,7 @@ impl<S: Sender> Transport for Engine<S> {
     }
 
     fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
-        let staged = self.path.end.poll_pools(deliver)?;
+        let staged = self.path.end.begin_pass(deliver)?;
         let patience = match wait {
             Wait::AtMost(patience) if !staged && !self.path.end.copies_pending() => patience,
             _ => Duration::ZERO,

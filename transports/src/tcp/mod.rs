@@ -54,6 +54,11 @@ impl<S: Sender> Backend for Tcp<S> {
         let (engine, addresses) = Engine::<S>::open(plan)?;
         Ok((Box::new(engine), addresses))
     }
+
+    /// The GPU's driver is open once for all threads.
+    fn keeps_descriptors_private(&self, plan: &Plan) -> bool {
+        plan.memory == Memory::Host
+    }
 }
 
 /// What one attempt to send or receive came to.

@@ -1,16 +1,20 @@
 //! Takes bytes from a socket in each [`RxMode`].
 
+use std::ops::Range;
+
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
 
 use super::Step;
-use crate::memory::Deliver;
+use crate::memory::{CACHE_LINE_BYTES, Deliver};
 use crate::socket::{Endpoint, lost};
 use crate::sys::{self, ReceiveWindow};
 use crate::{CopyRule, Counters, Delivery, Error, Lane, Result, RxMode};
 
 pub(super) enum Receiver {
-    Copy,
+    /// With each lane's place within a cache line. The kernel copies fastest when source and
+    /// destination agree on that, as they do for a program that fills its messages in place.
+    Copy(Vec<usize>),
     Discard,
     Map(Mapper),
 }
@@ -36,7 +40,7 @@ impl Receiver {
                     })?;
                 Self::Map(Mapper { window, mapped_bytes: 0, unmapped_bytes: 0 })
             }
-            _ => Self::Copy,
+            _ => Self::Copy(vec![0; end.sockets.len()]),
         })
     }
 
@@ -52,7 +56,13 @@ impl Receiver {
         let flags = if may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
         let most = end.inbox.read_bytes();
         match self {
-            Self::Copy => copy(end, lane, most, flags, deliver),
+            Self::Copy(places) => {
+                let step = copy(end, lane, places[lane]..most, flags, deliver)?;
+                if let Step::Moved(len) | Step::Short(len) = step {
+                    places[lane] = (places[lane] + len) % CACHE_LINE_BYTES;
+                }
+                Ok(step)
+            }
             Self::Map(mapper) => mapper.receive(end, lane, flags, deliver),
             Self::Discard => {
                 end.syscalls += 1;
@@ -76,7 +86,7 @@ impl Receiver {
 
     pub fn copy_rule(&self) -> CopyRule {
         match self {
-            Self::Copy => CopyRule::Once,
+            Self::Copy(_) => CopyRule::Once,
             Self::Discard => CopyRule::Never,
             Self::Map(_) => CopyRule::Observed,
         }
@@ -120,7 +130,7 @@ impl Mapper {
         let most = unmappable.min(end.inbox.read_bytes());
         if most > 0
             && let Step::Moved(copied) | Step::Short(copied) =
-                copy(end, lane, most, RecvFlags::DONTWAIT, deliver)?
+                copy(end, lane, 0..most, RecvFlags::DONTWAIT, deliver)?
         {
             self.unmapped_bytes += copied as u64;
             bytes += copied;
@@ -129,21 +139,25 @@ impl Mapper {
     }
 }
 
+/// Receives into the range `room` of the next buffer.
 #[inline]
 fn copy(
     end: &mut Endpoint,
     lane: Lane,
-    most: usize,
+    room: Range<usize>,
     flags: RecvFlags,
     deliver: Deliver,
 ) -> Result<Step> {
     let Some((id, start)) = end.inbox.take() else { return Ok(Step::Starved) };
+    let (start, most) = (start.wrapping_add(room.start), room.len());
     end.syscalls += 1;
-    // SAFETY: the buffer is ours until it goes back below, and `most` is within its length.
+    // SAFETY: the buffer is ours until it goes back below, and `room` is within its length.
     let step =
         classify(lane, most, unsafe { sys::receive(&end.sockets[lane], start, most, flags) });
     match step {
-        Ok(Step::Moved(len) | Step::Short(len)) => end.inbox.filled(id, lane, len, deliver)?,
+        Ok(Step::Moved(len) | Step::Short(len)) => {
+            end.inbox.filled(id, lane, room.start..room.start + len, deliver)?
+        }
         _ => end.inbox.unused(id),
     }
     step

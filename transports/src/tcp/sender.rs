@@ -71,7 +71,7 @@ pub(super) fn settle(
     end.syscalls += 1;
     match result {
         Ok(bytes) => {
-            end.outbox.sent(lane, bytes);
+            end.sent(lane, bytes);
             Ok(if bytes == piece.len { Step::Moved(bytes) } else { Step::Short(bytes) })
         }
         Err(Errno::AGAIN) => Ok(Step::Blocked),
@@ -110,8 +110,7 @@ impl Sender for Copying {
         piece: Unsent,
         may_block: bool,
     ) -> Result<Step> {
-        let mut flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
-        flags.set(SendFlags::MORE, end.more_follows(lane, 0));
+        let flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
         // SAFETY: a piece that is not sent is not released.
         let result = unsafe { sys::send(&end.sockets[lane], piece, flags) };
         settle(end, lane, piece, result)

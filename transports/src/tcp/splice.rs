@@ -95,7 +95,7 @@ impl Sender for Splice {
             self.lend(end, lane, piece)?;
         }
         let mut flags = SpliceFlags::NONBLOCK;
-        flags.set(SpliceFlags::MORE, self.lent_bytes < piece.len || end.more_follows(lane, 0));
+        flags.set(SpliceFlags::MORE, self.lent_bytes < piece.len);
         let socket = &end.sockets[lane];
         let result = pipe::splice(&self.reader, None, socket, None, self.lent_bytes, flags);
         self.lent_bytes -= result.unwrap_or(0);

@@ -65,20 +65,17 @@ impl Sender for ZeroCopy {
 
     fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent, _: bool) -> Result<Step> {
         let loans = &mut self.loans[lane].pieces;
-        let free_loans = loans.capacity() - loans.len();
-        if free_loans == 0 {
+        if loans.len() == loans.capacity() {
             return Ok(Step::Blocked);
         }
-        let mut flags = SEND_FLAGS;
-        flags.set(SendFlags::MORE, free_loans > 1 && end.more_follows(lane, 0));
         // SAFETY: a piece that is not sent is not released, and `hold` keeps it so afterwards.
-        let result = unsafe { sys::send(&end.sockets[lane], piece, flags) };
+        let result = unsafe { sys::send(&end.sockets[lane], piece, SEND_FLAGS) };
         match result {
             Ok(_) => {
                 end.outbox.hold(lane, piece.id);
                 loans.push_back(Some(piece.id));
                 self.outstanding += 1;
-                self.ledger.accepted(lane);
+                self.ledger.accepted();
             }
             Err(Errno::NOBUFS) => {
                 end.syscalls += 1;

@@ -115,13 +115,13 @@ impl Transport for Engine {
     }
 
     fn send(&mut self, lane: Lane, len: usize, count: u32, fill: Option<Fill<'_>>) -> Result<u32> {
-        let taken = self.end.outbox.push(lane, len, count, fill)?;
+        let taken = self.end.push(lane, len, count, fill)?;
         self.sends.offer(&self.end, lane);
         Ok(taken)
     }
 
     fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
-        let staged = self.end.poll_pools(deliver)?;
+        let staged = self.end.begin_pass(deliver)?;
         let more_to_arm = self.receives.arm(&mut self.ring, &mut self.end)?;
         let runnable = self.sends.submit(&mut self.ring, &mut self.end)?;
         let busy = runnable > 0 || more_to_arm || staged || self.end.copies_pending();

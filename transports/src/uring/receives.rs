@@ -103,7 +103,7 @@ impl Receives {
         match buffer {
             Some(id) if done.result > 0 => {
                 self.served[lane] = true;
-                end.inbox.filled(id, lane, done.result as usize, deliver)?;
+                end.inbox.filled(id, lane, 0..done.result as usize, deliver)?;
             }
             Some(id) => end.inbox.unused(id),
             None => {}

@@ -113,11 +113,10 @@ impl Sends {
                 let piece = end.outbox.ready(lane, nth).expect("counted as ready");
                 let link = if nth + 1 < pieces { Flags::IO_LINK } else { Flags::empty() };
                 let tag = Tag { purpose: Purpose::Send, lane, item: piece.id };
-                let request = self.request(lane, piece, end.more_follows(lane, nth));
                 end.outbox.hold(lane, piece.id);
                 // SAFETY: the piece is held until its last completion, and the engine leaks the
                 // outbox rather than frees it while any request is unfinished.
-                unsafe { ring.push(request.flags(link), tag) }?;
+                unsafe { ring.push(self.request(lane, piece).flags(link), tag) }?;
             }
             self.chained[lane] = pieces;
             self.offer(end, lane);
@@ -128,13 +127,12 @@ impl Sends {
     }
 
     #[inline]
-    fn request(&self, lane: Lane, piece: Unsent, more_follows: bool) -> squeue::Entry {
-        let flags = SEND_FLAGS | if more_follows { libc::MSG_MORE } else { 0 };
+    fn request(&self, lane: Lane, piece: Unsent) -> squeue::Entry {
         let (socket, len) = (Fixed(lane as u32), piece.len as u32);
         match &self.zero_copy {
-            None => opcode::Send::new(socket, piece.start, len).flags(flags).build(),
+            None => opcode::Send::new(socket, piece.start, len).flags(SEND_FLAGS).build(),
             Some(zero_copy) => opcode::SendZc::new(socket, piece.start, len)
-                .flags(flags)
+                .flags(SEND_FLAGS)
                 .zc_flags(REPORT_USAGE)
                 .buf_index(zero_copy.registered.then_some(0))
                 .build(),
@@ -151,7 +149,7 @@ impl Sends {
                 zero_copy.notified(done.result & COPIED != 0);
                 return Ok(true);
             }
-            Some(zero_copy) => zero_copy.resulted(end, lane, done.result)?,
+            Some(zero_copy) => zero_copy.resulted(end, done.result)?,
             None => end.outbox.let_go(lane, id),
         }
         self.chained[lane] -= 1;
@@ -160,7 +158,7 @@ impl Sends {
                 return Err(Error::failed("io_uring went on with a chain after a short send"));
             }
             ..0 => {
-                end.outbox.sent(lane, done.result as usize);
+                end.sent(lane, done.result as usize);
                 self.moving.push(lane);
             }
             0 | libc::ECANCELED | libc::EAGAIN | libc::EINTR => {}
@@ -188,12 +186,12 @@ fn next_chain(end: &Endpoint, lane: Lane, longest: usize) -> (usize, usize) {
 
 impl ZeroCopy {
     /// A notification follows every result, though the failed links of a chain do not say so.
-    fn resulted(&mut self, end: &mut Endpoint, lane: Lane, result: i32) -> Result<()> {
+    fn resulted(&mut self, end: &mut Endpoint, result: i32) -> Result<()> {
         self.awaited += 1;
         self.void += usize::from(result <= 0);
         match -result {
             ..0 => {
-                self.ledger.accepted(lane);
+                self.ledger.accepted();
                 self.longest_chain = MAX_CHAIN.min(self.longest_chain + 1);
             }
             // io_uring says ENOMEM where a socket says ENOBUFS.
