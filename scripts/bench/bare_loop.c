@@ -1,11 +1,13 @@
 /* The limit for a TCP stream on loopback: one send for each message, and nothing else.
  *
- * It gets what wirecost's `tcp` has: huge pages, MSG_MORE, and reads of at least 256 KiB.
+ * It gets what wirecost's `tcp` has: huge pages, TCP_CORK, and reads of at least 256 KiB that keep
+ * the stream's place within a cache line.
  * Usage: bare_loop MESSAGE_BYTES SECONDS SENDER_CPU RECEIVER_CPU
  */
 #define _GNU_SOURCE
 #include <err.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MIN_READ_BYTES = 256 << 10, HUGE_PAGE_BYTES = 2 << 20 };
+enum { CACHE_LINE_BYTES = 64, MIN_READ_BYTES = 256 << 10, HUGE_PAGE_BYTES = 2 << 20 };
 
 static volatile sig_atomic_t time_is_up;
 
@@ -51,7 +53,8 @@ static void send_until_closed(const struct sockaddr_in *to, size_t message_bytes
     char *message = buffer_on_cpu(cpu, message_bytes);
     int connection = checked(socket(AF_INET, SOCK_STREAM, 0), "create a socket");
     checked(connect(connection, to, sizeof *to), "connect");
-    while (send(connection, message, message_bytes, MSG_MORE | MSG_NOSIGNAL) > 0) {}
+    checked(setsockopt(connection, IPPROTO_TCP, TCP_CORK, &(int){1}, sizeof(int)), "cork");
+    while (send(connection, message, message_bytes, MSG_NOSIGNAL) > 0) {}
 }
 
 static double receive_gbit_s(int listener, size_t read_bytes, int seconds, int cpu) {
@@ -62,7 +65,8 @@ static double receive_gbit_s(int listener, size_t read_bytes, int seconds, int c
     double began_s = now_s();
     long long bytes = 0;
     while (!time_is_up) {
-        long received = checked(recv(connection, buffer, read_bytes, 0), "receive");
+        int place = bytes % CACHE_LINE_BYTES;
+        long received = checked(recv(connection, buffer + place, read_bytes - place, 0), "receive");
         if (received == 0) errx(1, "the sender stopped");
         bytes += received;
     }
