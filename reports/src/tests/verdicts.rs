@@ -157,6 +157,15 @@ fn a_thread_that_polls_a_plugin_is_not_blamed() {
 }
 
 #[test]
+fn gpu_memory_is_held_against_host_memory() {
+    let host = point("tcp", "stream", 4096);
+    let run = run_of([Point { memory: "gpu".into(), ..host.clone() }, host], |point| {
+        if &*point.memory == "gpu" { 8.0 } else { 10.0 }
+    });
+    assert_says(&summary_table(&[run]), &["GPU to GPU, tcp moves 8.00 ±", "0.80×"]);
+}
+
+#[test]
 fn a_higher_rate_at_other_settings_is_mentioned() {
     let text = summary_table(&[duel(Point { batch: Some(64), ..point("uring", "stream", 64) })]);
     assert_says(

@@ -1,11 +1,13 @@
 //! What copies cost, and how many cores higher rates would need.
 
+use super::findings::figure;
 use super::{Answer, Evidence, Finding};
 use crate::analysis::contest::{Contest, Reading};
 use crate::analysis::fit::{PROJECTED_GBIT_S, Series};
-use crate::analysis::{Cell, name_of};
+use crate::analysis::{Cell, Measure, Sweep, name_of};
 use crate::format::{listed, plus_minus, times, trimmed};
-use crate::{Cost, End};
+use crate::stats::Ratio;
+use crate::{Cost, End, Text};
 
 /// The verdict quotes no fit that misses a measured size by more than this share.
 const WORST_QUOTED_MISS: f64 = 0.5;
@@ -63,6 +65,28 @@ pub(super) fn copy_share(evidence: &Evidence) -> Option<String> {
         cell.name(),
         cell.size(),
         cell.scenario()
+    ))
+}
+
+/// What GPU memory does to the fastest stream that also ran from host memory.
+pub(super) fn gpu_memory(evidence: &Evidence) -> Option<String> {
+    let streams = evidence.sweep.conclusive().filter(|cell| &*cell.point.workload == "stream");
+    let twins = Sweep::variations(streams, |point| point.memory = Text::default());
+    let (host, gpu) = twins
+        .iter()
+        .filter_map(|cells| {
+            let of = |memory: &str| cells.iter().find(|cell| &*cell.point.memory == memory);
+            of("host").zip(of("gpu"))
+        })
+        .max_by(|a, b| a.0.gbit_s().total_cmp(&b.0.gbit_s()))?;
+    let rates = |cell: &Cell| cell.values(|row| Measure::Throughput.of(row));
+    Some(format!(
+        "GPU to GPU, {} moves {} at {} ({}): {} its rate between host buffers.",
+        gpu.name(),
+        figure(gpu, Measure::Throughput)?,
+        gpu.size(),
+        gpu.scenario(),
+        times(Ratio::welch(&rates(host), &rates(gpu), 0.95)?)
     ))
 }
 

@@ -84,6 +84,7 @@ impl Verdict {
         if let Some(contest) = headlines.iter().find(|it| it.measure == Measure::Throughput) {
             sentences.extend(peaks::sentences(evidence, contest));
         }
+        sentences.extend(costs::gpu_memory(evidence));
         sentences.extend(costs::copy_share(evidence));
         let cheapest = headlines.iter().find(|contest| contest.measure.is_cpu());
         sentences.extend(cheapest.and_then(|contest| costs::projection(contest)));

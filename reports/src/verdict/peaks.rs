@@ -52,6 +52,9 @@ impl Peak<'_> {
         let least = near.min_by_key(|it| it.cell.shape())?.cell;
         let rate = figure(least, Measure::Throughput)?;
         let text = format!("{} at {}: {rate}", least.shape(), least.size());
+        if self.shapes.iter().all(|it| it.cell.shape() <= least.shape()) {
+            return Some(format!("{text}; no more were tried"));
+        }
         if least.shape() == best.cell.shape() {
             return Some(format!("{text}, the peak itself"));
         }
