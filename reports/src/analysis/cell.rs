@@ -313,6 +313,12 @@ impl<'a> Cell<'a> {
         stages || row.conditions.tx_settings.split(' ').any(|setting| setting.starts_with("idle="))
     }
 
+    /// What the spec expects under `key`, in 10⁹ byte/s. That is for one direction through a NIC.
+    pub fn expected_gbyte_s(&self, key: &str) -> Option<(f64, f64)> {
+        let applies = self.who.path != "loopback" && self.directions() == 1.0;
+        self.info?.expected_gbyte_s.get(key).copied().filter(|_| applies)
+    }
+
     /// What a table marks the point with.
     pub fn flags(&self) -> String {
         let flags = [(self.is_noisy(), "noisy"), (self.fell_short(), "short of its load")];

@@ -38,14 +38,7 @@ pub(crate) fn shares(cell: &Cell) -> Vec<Share> {
         let nic = receiver?.nics.iter().find(|nic| nic.name == name)?;
         Some(nic.speed_gbit_s? * cell.directions()).filter(|_| !cell.who.shares_host())
     };
-    // The expected figures are for one direction.
-    let expected = |key: &str, applies: bool| {
-        cell.info?
-            .expected_gbyte_s
-            .get(key)
-            .copied()
-            .filter(|_| applies && cell.directions() == 1.0)
-    };
+    let expected = |key: &str, applies: bool| cell.expected_gbyte_s(key).filter(|_| applies);
     let mut shares = Vec::new();
     let mut add = |name, rates: Vec<f64>, line_gbit_s, expected_gbyte_s| {
         let share = |gbit_s| Share { name, gbit_s, line_gbit_s, expected_gbyte_s };

@@ -110,7 +110,7 @@ fn range((low, high): (f64, f64)) -> String {
     if low == high { trimmed(low) } else { format!("{}–{}", trimmed(low), trimmed(high)) }
 }
 
-const EXPECTED_NOTE: &str = "Expected figures come from the spec and were not measured.";
+const EXPECTED_NOTE: &str = "Expected figures are the spec's targets for the machine's fastest transport, and were not measured.";
 
 pub(super) fn parallel_pairs(sweep: &Sweep) -> Section {
     let meshes: Vec<_> =
@@ -172,9 +172,7 @@ fn single_pairs(sweep: &Sweep) -> Table {
             Cell::fastest(cells.iter().copied().filter(|cell| cell.shape() == Shape::PLAIN));
         for (key, best) in [("connection", one_connection), ("pair", Cell::fastest(cells))] {
             let Some(cell) = best else { continue };
-            let Some(&expected) = cell.info.and_then(|info| info.expected_gbyte_s.get(key)) else {
-                continue;
-            };
+            let Some(expected) = cell.expected_gbyte_s(key) else { continue };
             let measured =
                 with_interval(cell.estimate(Measure::Throughput).map(|rate| rate.times(1.0 / 8.0)));
             rows.push((cell, vec![format!("one {key}"), measured, range(expected)]));

@@ -40,7 +40,7 @@ pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
         banners.push(format!(
             "Figures marked {} had both ends on one host. They show what the software costs, not what a \
              network delivers.",
-            listed(paths, 2)
+            Vec::from_iter(paths).join(" or ")
         ));
     }
     if let Some(names) = names(sweep.cells.iter().filter(|cell| cell.who.emulated)) {
@@ -105,7 +105,7 @@ pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
             cells.len()
         ));
     }
-    let noisy = cells.iter().filter(|cell| cell.is_noisy()).count();
+    let noisy = cells.iter().filter(|cell| cell.who.tool.is_none() && cell.is_noisy()).count();
     if noisy > 0 {
         doubts.push(format!(
             "Noisy points (interval wider than ±{}): {noisy} of {}; --until 3% repeats them.",
