@@ -205,7 +205,7 @@ fn a_dry_run_prints_the_plan_and_contacts_nobody() {
         listener.local_addr().unwrap()
     );
     let ran = sweep(&format!("{flags} --dry-run"));
-    ran.exits(0).says("tcp stream 1 MiB").says("CPUs").says("3 trials, about 31s");
+    ran.exits(0).says("tcp stream 1 MiB").says("CPUs").says("Trials: 3. Time: about 31s");
     assert!(!ran.out.exists() && listener.accept().is_err());
 }
 

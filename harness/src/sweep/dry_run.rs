@@ -37,7 +37,7 @@ pub fn dry_run(Sweep { spec, hosts, settings, .. }: &Sweep) -> Result<()> {
     plan.notes.iter().for_each(print);
     let rounds = (plan.points.len() * plan.rounds.len()) as f64 * f64::from(spec.repeats);
     print(format_args!(
-        "{} points, {} trials, about {}{}.",
+        "Points: {}. Trials: {}. Time: about {}{}.",
         plan.points.len(),
         plan.trials(spec),
         rounded(round_time(spec).mul_f64(rounds)),

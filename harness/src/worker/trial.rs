@@ -153,7 +153,7 @@ impl Trial<'_> {
         }
         let buffer_bytes = Needs::of(&self.job.point, &shared.plans, shared.backend)?.buffer_bytes;
         // Faulting in buffers takes its own time.
-        let patience = self.job.setup_timeout + Duration::from_secs(buffer_bytes >> 28);
+        let patience = self.job.setup_timeout + Duration::from_secs(buffer_bytes >> 26);
         let opened = self.collect("opening", patience)?.into_iter();
         let addresses = opened.filter_map(|progress| match progress {
             Progress::Opened(addresses) => Some(addresses),
