@@ -10,8 +10,8 @@ use crate::agent::AgentSettings;
 use crate::console::print;
 use crate::control::Token;
 use crate::doctor::{Diagnosis, Interfaces};
-use crate::launch;
-use crate::sweep::Hosts;
+use crate::sweep::{Hosts, INTERRUPTED};
+use crate::{launch, signals};
 
 const EXAMPLES: &str = "\
 Exit status: 0 every host was examined, whatever was found; 1 a host did not answer; 2 bad input.
@@ -58,7 +58,12 @@ pub fn run(args: DoctorArgs, backends: &[&'static dyn Backend]) -> Result<ExitCo
     let hosts =
         Hosts::of_peers(launch::named_agents(&peers, &ssh_hosts, token.as_ref(), &settings)?);
     let interfaces = Interfaces { first: args.interface, others: args.peer_interface };
+    // An ssh that is asking for a password must be ended, or it would keep the terminal.
+    signals::catch_interrupts();
     let diagnosis = Diagnosis::make(&hosts, &interfaces, &settings)?;
+    if signals::interrupted() {
+        return Ok(INTERRUPTED.into());
+    }
     if args.json {
         print(serde_json::to_string_pretty(&diagnosis)?);
     } else {

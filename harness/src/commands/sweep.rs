@@ -8,12 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use wirecost_transports::Backend;
 
 use crate::agent::AgentSettings;
+use crate::console::tell;
 use crate::control::{AgentAddress, Token};
 use crate::launch::{self, Meeting, Rank};
 use crate::spec::{Layer, Spec, SpecFile, parse_duration};
 use crate::sweep::{self, Existing, Hosts, INTERRUPTED, Sweep};
 
 const RENDEZVOUS_TIMEOUT: Duration = Duration::from_secs(120);
+
+const ALONE: &str = "No launcher names other ranks, so this sweep runs on loopback. Under one that \
+                     wirecost does not know, set WIRECOST_RANK and WIRECOST_RANKS.";
 
 const EXAMPLES: &str = "\
 Naming an axis leaves the others at their plainest value, unless --preset is given too.
@@ -64,7 +68,12 @@ pub fn run(args: SweepArgs, backends: &[&'static dyn Backend]) -> Result<ExitCod
     );
     let patience = given.value("rendezvous-timeout", parse_duration)?.unwrap_or(RENDEZVOUS_TIMEOUT);
     let hosts = match rank {
-        None => Hosts::of_peers(named),
+        None => {
+            if rendezvous.is_some() {
+                tell(ALONE);
+            }
+            Hosts::of_peers(named)
+        }
         Some(rank) if dry_run && rank.index > 0 => return Ok(ExitCode::SUCCESS),
         Some(rank) if dry_run => rank.imagined_hosts(),
         Some(rank) => {

@@ -24,7 +24,7 @@ impl Meeting {
     pub fn follow(&self, settings: &AgentSettings) -> Result<()> {
         host::raise_limit(Resource::Nofile);
         let served = self.serve(settings);
-        let name = format!("rank {} on {}", self.rank.index, host::name());
+        let name = format!("rank {} on {} is ending", self.rank.index, host::name());
         Ok(served.context(name).map_err(CannotRun)?)
     }
 
@@ -35,7 +35,7 @@ impl Meeting {
         match agent::run_session(&stream.into(), ip, settings) {
             Parting::Left(None) => Ok(()),
             Parting::Left(Some(loss)) => bail!("{loss}"),
-            lost => bail!("rank 0 at {lead} {lost}"),
+            lost => bail!("the job's rank 0 at {lead} {lost}"),
         }
     }
 

@@ -130,8 +130,9 @@ impl Meeting {
             self.rank.count
         );
         let ip = stream.local_addr()?.ip().to_canonical();
-        let link = AgentLink::over(stream.into(), format!("rank {index} on {host}"), Some(ip))?;
-        joined.insert(index, (host, link));
+        // A collective has ranks too, which need not be the job's.
+        let name = format!("the job's rank {index} on {host}");
+        joined.insert(index, (host, AgentLink::over(stream.into(), name, Some(ip))?));
         Ok(())
     }
 }
