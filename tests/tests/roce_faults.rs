@@ -1,15 +1,14 @@
 //! What goes wrong on the kernel's verbs, and what the user is told. All but the first test need
 //! the Soft-RoCE VM.
 
-use std::io::Write;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-use wirecost_tests::verbs::{MODES, backend, connect, deadline, plan, transfer, vm_sites};
+use wirecost_tests::verbs::{MODES, backend, connect, deadline, in_vm, plan, transfer, vm_sites};
 use wirecost_transports::{CopyRule, Error, ErrorKind, Plan, Site, Transport, Wait, verbs};
 
 const PIECE_BYTES: usize = 4096;
@@ -17,8 +16,7 @@ const PIECE_BYTES: usize = 4096;
 /// A sender's and a receiver's plan, and sole use of the VM's link and of this process's limits.
 fn vm() -> Option<([Plan; 2], MutexGuard<'static, ()>)> {
     static TURN: Mutex<()> = Mutex::new(());
-    let [near, far] =
-        vm_sites().inspect_err(|reason| _ = writeln!(io::stderr(), "skipped: {reason}")).ok()?;
+    let [near, far] = in_vm().then(vm_sites)?.ok()?;
     let end = |site, sends: bool| Plan { site, ..plan(PIECE_BYTES, sends, !sends) };
     Some(([end(near, true), end(far, false)], TURN.lock().unwrap_or_else(PoisonError::into_inner)))
 }

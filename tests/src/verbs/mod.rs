@@ -1,6 +1,7 @@
 //! Two RoCE engines on one thread, over real devices or over a provider that does nothing.
 
 use std::ffi::CString;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -26,6 +27,11 @@ pub fn vm_sites() -> Result<[Site; 2], String> {
         return Err("needs the Soft-RoCE VM: run scripts/roce-tests".into());
     }
     Ok([1, 2].map(|host| Site { ip: [198, 51, 100, host].into(), ..Site::default() }))
+}
+
+/// Whether this is that VM. Says so past the test runner's capture when it is not.
+pub fn in_vm() -> bool {
+    vm_sites().inspect_err(|reason| _ = writeln!(io::stderr(), "skipped: {reason}")).is_ok()
 }
 
 /// One end's plan for one lane that carries pieces of one length.

@@ -1,0 +1,100 @@
+//! `wirecost sweep` over RoCE. All but the first test need the Soft-RoCE VM.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use wirecost_reports::{Metric, Row, Status};
+use wirecost_tests::cli::{BRIEF, Ran, run_sweep, sweep, wirecost};
+use wirecost_tests::plugin;
+use wirecost_tests::verbs::{MODES, in_vm};
+
+/// An unoptimised build on an emulated machine would take seconds to fill the usual window.
+const SLOW: &str = "--window 4 --duration 300ms --warmup 100ms --repeats 1 --setup-timeout 60s";
+const ACROSS_THE_LINK: &str = "--rdma-device rxe0 --peer-rdma-device rxe1";
+
+/// A sweep of all three modes whose `points` each moved verified payload.
+#[track_caller]
+fn verified(flags: &str, points: usize) -> (Ran, Vec<Row>) {
+    let ran = sweep(&format!("--transport {} {flags} --verify {SLOW}", MODES.join(",")));
+    let rows = ran.ok_rows(points);
+    for row in &rows {
+        assert!(
+            row.verified == Some(true) && row.figures.get(Metric::Bytes) > Some(0.0),
+            "{row:?}"
+        );
+    }
+    (ran, rows)
+}
+
+#[test]
+fn without_a_usable_libibverbs_roce_is_skipped_with_the_reason() {
+    // The loader takes the first file of that name, and gives up if it is no library.
+    let folder = tempfile::tempdir().unwrap();
+    symlink("/dev/null", folder.path().join("libibverbs.so.1")).unwrap();
+    let mut command = wirecost(&format!("sweep --transport tcp,roce-write --size 1K {BRIEF}"));
+    let ran = run_sweep(command.env("LD_LIBRARY_PATH", folder.path()));
+    ran.exits(1).says("cannot load libibverbs").says("install rdma-core");
+    for row in ran.rows() {
+        let expected = if &*row.point.transport == "tcp" { Status::Ok } else { Status::Skipped };
+        assert_eq!(row.status, expected, "{row:?}");
+    }
+}
+
+#[test]
+fn a_sweep_finds_the_device_and_its_report_calls_it_software() {
+    if !in_vm() {
+        return;
+    }
+    let (ran, rows) = verified("--transport tcp --size 16K", 4);
+    for row in rows {
+        let is_roce = &*row.point.transport != "tcp";
+        assert_eq!(row.conditions.emulated == Some(true), is_roce, "{row:?}");
+        assert_eq!(row.conditions.rx_settings.contains("rdma_device=rxe0"), is_roce, "{row:?}");
+    }
+    for file in ["report.md", "report.html"] {
+        let report = fs::read_to_string(ran.out.join(file)).unwrap();
+        assert!(report.contains("Soft-RoCE") && report.contains("nothing about hardware"));
+    }
+}
+
+#[test]
+fn two_way_workloads_cross_the_link_and_each_end_records_its_choice() {
+    if !in_vm() {
+        return;
+    }
+    let shape = "--workload bidir,loaded --size 10000 --chunk 4K --sockets 2";
+    let path = "--peer-rdma-mtu 2048 --traffic-class 104";
+    for row in verified(&format!("{shape} {ACROSS_THE_LINK} {path}"), 6).1 {
+        let ends = [(&row.conditions.tx_settings, 1), (&row.conditions.rx_settings, 2)];
+        for (settings, host) in ends {
+            let gid = format!("gid=198.51.100.{host}");
+            for expected in [&gid, "gid_index=1", "path_mtu=2048", "traffic_class=104"] {
+                assert!(settings.contains(expected), "{row:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn collectives_give_the_right_sums_among_three_ranks() {
+    if !in_vm() {
+        return;
+    }
+    // A step is made of the three other collectives.
+    let workloads = "--workload reduce-scatter,llm-step";
+    let shape = "--ranks 3 --size 10004 --layers 1 --hidden-size 1000";
+    verified(&format!("{workloads} {shape} {ACROSS_THE_LINK}"), 6);
+}
+
+#[test]
+fn gpu_memory_that_the_device_cannot_reach_fails_with_both_reasons() {
+    if !in_vm() {
+        return;
+    }
+    let flags = "--transport roce-write --memory gpu --size 4K";
+    let mut command = wirecost(&format!("sweep {flags} {SLOW}"));
+    let ran = run_sweep(command.envs(plugin::stand_in_gpu_environment()));
+    let row = &ran.exits(1).rows()[0];
+    assert_eq!(row.status, Status::Failed);
+    assert!(row.error.contains("by dma-buf (") && row.error.contains("by peermem ("), "{row:?}");
+}
