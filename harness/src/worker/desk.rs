@@ -43,6 +43,10 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(socket: UnixStream) -> Self {
+        // A thread's first wait on a channel takes the dynamic linker's lock. Later, a thread that
+        // loads a library from a slow disk could hold that lock, and our beats would stop.
+        let (_never_sends, first_wait) = mpsc::sync_channel::<()>(0);
+        let _ = first_wait.recv_timeout(Duration::ZERO);
         let (sender, events) = mpsc::channel();
         Self {
             socket,
