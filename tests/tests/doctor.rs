@@ -4,7 +4,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::Value;
-use wirecost_tests::cli::{BRIEF, Process, run, sweep, wirecost};
+use wirecost_reports::{Cost, End};
+use wirecost_tests::cli::{BRIEF, Process, run, run_sweep, sweep, wirecost};
 use wirecost_tests::restrictions::{forbid_system_call, limit_memlock};
 use wirecost_tests::{netns, plugin};
 
@@ -101,4 +102,16 @@ fn a_peer_that_does_not_answer_fails_in_valid_json() {
     let diagnosis = diagnose(&mut host.wirecost("doctor --peer 127.0.0.1"), 1);
     assert_eq!(named(&diagnosis["hosts"][0]["transports"], "tcp")["status"], "ok");
     assert!(diagnosis["hosts"][1]["error"].as_str().unwrap().contains("wirecost serve"));
+}
+
+#[test]
+fn a_sweep_that_may_not_sample_leaves_the_shares_empty_and_gives_the_same_fix() {
+    let mut command = wirecost(&format!("sweep --transport tcp --size 1M --attribute {BRIEF}"));
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    unsafe { command.pre_exec(|| forbid_system_call(libc::SYS_perf_event_open)) };
+    let ran = run_sweep(&mut command);
+    let figures = &ran.ok_rows(1)[0].figures;
+    assert!(End::ALL.iter().all(|&end| figures.cost(end, Cost::CopyCpuShare).is_none()));
+    let report = std::fs::read_to_string(ran.out.join("report.html")).unwrap();
+    assert!(report.contains("sysctl kernel.perf_event_paranoid=1"));
 }

@@ -61,7 +61,7 @@ fn open_mpi_runs_a_pair_a_collective_and_a_lone_rank() {
 fn a_dry_run_and_an_error_of_rank_0_end_every_rank() {
     let Some(dry) = mpirun(2, &format!("{ONE_POINT} --dry-run")) else { return };
     dry.exits(0).says("the receiver on the host of rank 1");
-    assert_eq!((dry.output.matches("Points:").count(), dry.out.exists()), (1, false));
+    assert_eq!((dry.output.matches("the sender on").count(), dry.out.exists()), (1, false));
     let refused = mpirun(3, ONE_POINT).unwrap();
     assert_eq!(refused.exits(2).output.matches("add --all-pairs").count(), 1);
 }
