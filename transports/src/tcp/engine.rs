@@ -89,7 +89,7 @@ impl<S: Sender> Transport for Engine<S> {
     fn facts(&self) -> Facts {
         let mut facts = self.path.end.facts();
         self.path.sender.describe(&mut facts);
-        facts.receive_copy = self.path.receiver.copy_rule();
+        self.path.receiver.describe(&mut facts);
         facts
     }
 }

@@ -9,7 +9,11 @@ use super::Step;
 use crate::memory::{CACHE_LINE_BYTES, Deliver};
 use crate::socket::{Endpoint, lost};
 use crate::sys::{self, ReceiveWindow};
-use crate::{CopyRule, Counters, Delivery, Error, Lane, Result, RxMode};
+use crate::{CopyRule, Counters, Delivery, Error, Facts, Lane, Result, RxMode};
+
+const MOSTLY_UNMAPPED: &str = "--rx mmap copied most bytes, because only whole 4 KiB pages of \
+    payload can be mapped; that takes a NIC with header split and an MTU of 4 KiB or more, or on \
+    loopback the tcp-zc sender";
 
 pub(super) enum Receiver {
     /// With each lane's place within a cache line. The kernel copies fastest when source and
@@ -84,11 +88,14 @@ impl Receiver {
         }
     }
 
-    pub fn copy_rule(&self) -> CopyRule {
-        match self {
+    pub fn describe(&self, facts: &mut Facts) {
+        facts.receive_copy = match self {
             Self::Copy(_) => CopyRule::Once,
             Self::Discard => CopyRule::Never,
             Self::Map(_) => CopyRule::Observed,
+        };
+        if matches!(self, Self::Map(mapper) if mapper.unmapped_bytes > mapper.mapped_bytes) {
+            facts.warnings.push(MOSTLY_UNMAPPED.into());
         }
     }
 }

@@ -19,6 +19,7 @@ const MAX_CHAIN: usize = 64;
 /// Bounds the time in one `enter`, and the pages that one lane pins at a stroke.
 const CHAIN_BYTES: usize = 1 << 20;
 const PASS_BYTES: usize = 4 << 20;
+const GROUPS_PER_WINDOW: u32 = 4;
 const SEND_FLAGS: i32 = libc::MSG_WAITALL | libc::MSG_NOSIGNAL;
 /// `IORING_NOTIF_USAGE_ZC_COPIED`.
 const COPIED: i32 = i32::MIN;
@@ -36,6 +37,9 @@ pub(super) struct ZeroCopy {
     paused_until: Option<Instant>,
     /// A chain is pinned whole or not at all, so after a refusal chains start small again.
     longest_chain: usize,
+    /// Since Linux 6.10, sends that share a segment are notified together. Were that the whole
+    /// window, the lane would stand still for each last ACK, so `MSG_EOR` ends a group this often.
+    group_pieces: u32,
 }
 
 pub(super) struct Sends {
@@ -60,6 +64,7 @@ impl Sends {
                 void: 0,
                 paused_until: None,
                 longest_chain: MAX_CHAIN,
+                group_pieces: plan.window.div_ceil(GROUPS_PER_WINDOW),
             }),
             chained: vec![0; lanes],
             waiting: LaneQueue::new(lanes),
@@ -131,11 +136,14 @@ impl Sends {
         let (socket, len) = (Fixed(lane as u32), piece.len as u32);
         match &self.zero_copy {
             None => opcode::Send::new(socket, piece.start, len).flags(SEND_FLAGS).build(),
-            Some(zero_copy) => opcode::SendZc::new(socket, piece.start, len)
-                .flags(SEND_FLAGS)
-                .zc_flags(REPORT_USAGE)
-                .buf_index(zero_copy.registered.then_some(0))
-                .build(),
+            Some(zero_copy) => {
+                let ends_group = piece.id.is_multiple_of(zero_copy.group_pieces);
+                opcode::SendZc::new(socket, piece.start, len)
+                    .flags(SEND_FLAGS | if ends_group { libc::MSG_EOR } else { 0 })
+                    .zc_flags(REPORT_USAGE)
+                    .buf_index(zero_copy.registered.then_some(0))
+                    .build()
+            }
         }
     }
 
