@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use wirecost_reports::{
     Conditions, Cost, End, Metric, Point, RESULTS_FILE, ResultsWriter, Row, Status, load,
@@ -66,16 +66,25 @@ fn write_rows(path: &Path) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// On a busy host this says more than the wall clock. Loading uses one thread.
+fn cpu_time() -> Result<Duration, Box<dyn Error>> {
+    let counts = fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(Duration::from_nanos(counts.split(' ').next().unwrap_or_default().parse()?))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join(RESULTS_FILE);
     write_rows(&path)?;
-    let began = Instant::now();
+    let (began, cpu_before) = (Instant::now(), cpu_time()?);
     let rows = load(&path)?.rows.len();
-    let elapsed = began.elapsed();
+    let (elapsed, cpu) = (began.elapsed(), cpu_time()? - cpu_before);
     let status = fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default();
     let megabytes = fs::metadata(&path)?.len() / 1_000_000;
-    println!("{rows} rows, {megabytes} MB: {elapsed:.2?}, peak memory {}", peak.trim());
+    println!(
+        "{rows} rows, {megabytes} MB: {elapsed:.2?}, CPU {cpu:.2?}, peak memory {}",
+        peak.trim()
+    );
     Ok(())
 }
