@@ -85,10 +85,10 @@ impl<Ticket> Copies<Ticket> {
         Ok(self.tickets.pop_front())
     }
 
-    /// Whether any ticket is out.
+    /// How many tickets are out.
     #[inline]
-    pub fn are_pending(&self) -> bool {
-        !self.tickets.is_empty()
+    pub fn pending(&self) -> usize {
+        self.tickets.len()
     }
 
     pub fn spent_ns(&self) -> u64 {
@@ -98,7 +98,7 @@ impl<Ticket> Copies<Ticket> {
     /// Waits a while for every copy, and returns whether their memory may be freed.
     pub fn settle(&mut self) -> bool {
         let deadline = Instant::now() + SETTLE_PATIENCE;
-        while self.are_pending() {
+        while self.pending() > 0 {
             match self.next_finished() {
                 Ok(Some(_)) => {}
                 Ok(None) if Instant::now() < deadline => thread::yield_now(),

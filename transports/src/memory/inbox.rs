@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::HostBuffer;
 use super::host::{HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
@@ -18,6 +19,9 @@ const MAX_BUFFERS: usize = 1 << 15;
 const STAGING_BYTES: usize = 4 << 20;
 /// One to fill while another is uploaded.
 const MIN_STAGING_BUFFERS: usize = 2;
+/// In a stream the next packet ends a sleep, so this delays only the last bytes. Spinning on the
+/// upload instead would charge staging for CPU time that it does not need.
+const STREAM_UPLOAD_SLEEP: Duration = Duration::from_millis(1);
 
 /// A receive buffer's number, below [`Inbox::buffers`].
 pub(crate) type BufferId = u16;
@@ -42,6 +46,7 @@ pub(crate) struct Inbox {
     buffers: usize,
     receives: bool,
     inspect: bool,
+    low_latency: bool,
     read_bytes: usize,
     stride_bytes: usize,
     /// The size of the pages to drop after each use, under `Touch::First`.
@@ -83,6 +88,7 @@ impl Inbox {
             buffers,
             receives,
             inspect: plan.inspect,
+            low_latency: plan.low_latency,
             read_bytes,
             stride_bytes,
             dropped_page_bytes,
@@ -157,10 +163,14 @@ impl Inbox {
         Ok(self.free.len() > free_before)
     }
 
-    /// Whether `poll` has work under way, so that the engine must not sleep.
+    /// How long the engine may sleep before it calls `poll`, since no upload will wake it.
     #[inline]
-    pub fn copies_pending(&self) -> bool {
-        self.staging.as_ref().is_some_and(Staging::is_busy)
+    pub fn longest_sleep(&self) -> Duration {
+        match self.staging.as_ref().map_or(0, Staging::pending_copies) {
+            0 => Duration::MAX,
+            uploads if self.low_latency || 2 * uploads >= self.buffers => Duration::ZERO,
+            _ => STREAM_UPLOAD_SLEEP,
+        }
     }
 
     pub fn counters(&self) -> Counters {

@@ -11,6 +11,12 @@ use super::host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
 use super::staging::Staging;
 use crate::{Counters, Error, Facts, Fill, Lane, Memory, Plan, Result};
 
+/// How far downloads run ahead of the sockets, over all lanes. Bytes that wait longer leave the
+/// CPU's cache before the kernel reads them.
+const DOWNLOAD_AHEAD_BYTES: usize = 2 << 20;
+/// One to send while another is downloaded.
+const MIN_PIECES_AHEAD: usize = 2;
+
 const UNGUARDED_REFILL: &str = "the kernel never says when it lets go of lent pages, so staging \
     buffers were refilled (with equal bytes) without waiting; an application would need \
     acknowledgements from its peer, and may be slower";
@@ -55,16 +61,18 @@ struct Queue {
     partial_bytes: usize,
     /// The window, or zero for a lane that does not send.
     capacity: usize,
-    /// Where the lane's own slots start, and which comes next, where slots are exclusive.
-    slots_offset: usize,
-    next_slot: usize,
+    /// The offsets of the lane's own slots that hold no piece, the last released on top. Absent
+    /// when all lanes share an immutable payload.
+    free_slots: Option<Vec<usize>>,
 }
 
 impl Queue {
     #[inline]
     fn release(&mut self) {
         while self.sent_pieces > 0 && self.pieces[0].holds == 0 {
-            self.pieces.pop_front();
+            if let (Some(piece), Some(slots)) = (self.pieces.pop_front(), &mut self.free_slots) {
+                slots.push(piece.offset);
+            }
             self.sent_pieces -= 1;
             self.oldest = self.oldest.wrapping_add(1);
         }
@@ -82,8 +90,8 @@ pub(crate) struct Outbox {
     buffer: Option<HostBuffer>,
     queues: Vec<Queue>,
     piece_bytes: usize,
-    /// The distance between exclusive slots. Absent when all lanes share an immutable payload.
-    slot_bytes: Option<usize>,
+    /// The most pieces that a lane may have queued and not sent.
+    most_unsent: usize,
     /// Where the next piece of the immutable payload starts.
     cursor: usize,
     refill: Refill,
@@ -106,16 +114,20 @@ impl Outbox {
         for (_, queue) in queues.iter_mut().enumerate().filter(|(l, _)| plan.peer_of(*l).sends) {
             queue.pieces.reserve_exact(window);
             queue.capacity = window;
-            queue.slots_offset = slots_bytes;
+            let offsets =
+                |bytes| (0..window).rev().map(|slot| slots_bytes + slot * bytes).collect();
+            queue.free_slots = slot_bytes.map(offsets);
             slots_bytes += window * slot_bytes.unwrap_or(0);
         }
         let piece_bytes = plan.piece_bytes;
         let bytes = slot_bytes.map_or(plan.working_set_bytes.max(piece_bytes), |_| slots_bytes);
         let sends = plan.peers.iter().any(|peer| peer.sends);
         let buffer = sends.then(|| HostBuffer::new(bytes, plan.pages)).transpose()?;
-        let mut staging = None;
+        let (mut staging, mut most_unsent) = (None, window);
         if let Some(buffer) = buffer.as_ref().filter(|_| on_gpu) {
-            let slots = queues.iter().map(|queue| queue.capacity).sum();
+            let slots: usize = queues.iter().map(|queue| queue.capacity).sum();
+            let ahead = DOWNLOAD_AHEAD_BYTES / (piece_bytes * (slots / window));
+            most_unsent = window.min(ahead.max(MIN_PIECES_AHEAD));
             let staging = staging.insert(Staging::new(plan, slots, piece_bytes)?);
             if !drops_pages {
                 // SAFETY: the buffer keeps its pages, and the staging is dropped first.
@@ -128,7 +140,7 @@ impl Outbox {
             buffer,
             queues,
             piece_bytes,
-            slot_bytes,
+            most_unsent,
             cursor,
             refill,
             drops_pages,
@@ -155,11 +167,12 @@ impl Outbox {
                 self.piece_bytes
             )));
         }
-        let taken = (count as usize).min(queue.capacity - queue.pieces.len());
+        let unsent = queue.pieces.len() - queue.sent_pieces;
+        let room = (queue.capacity - queue.pieces.len()).min(self.most_unsent - unsent);
+        let taken = room.min(count as usize);
         for _ in 0..taken {
-            let offset = if let Some(slot_bytes) = self.slot_bytes {
-                let offset = queue.slots_offset + queue.next_slot * slot_bytes;
-                queue.next_slot = (queue.next_slot + 1) % queue.capacity;
+            let offset = if let Some(slots) = &mut queue.free_slots {
+                let offset = slots.pop().expect("a lane has a slot for each piece of its window");
                 if self.drops_pages {
                     self.syscalls += 1;
                     buffer.drop_pages(offset, len)?;
@@ -245,7 +258,7 @@ impl Outbox {
     /// Whether `poll` has work under way, so that the engine must not sleep.
     #[inline]
     pub fn copies_pending(&self) -> bool {
-        self.staging.as_ref().is_some_and(Staging::is_busy)
+        self.staging.as_ref().is_some_and(|staging| staging.pending_copies() > 0)
     }
 
     /// The memory that every piece lies in, for registering with the kernel.
@@ -266,6 +279,7 @@ impl Outbox {
         }
         if let Some(staging) = &self.staging {
             facts.stages_sends = true;
+            facts.settings.insert("staged_ahead".into(), self.most_unsent.to_string());
             staging.describe(facts);
             if self.refill == Refill::FreshPages && !self.drops_pages {
                 facts.warnings.push(UNGUARDED_REFILL.into());

@@ -97,8 +97,8 @@ impl<Ticket> Staging<Ticket> {
     }
 
     #[inline]
-    pub fn is_busy(&self) -> bool {
-        self.copies.are_pending()
+    pub fn pending_copies(&self) -> usize {
+        self.copies.pending()
     }
 
     /// Whether the GPU has let go of both buffers, after a short wait if need be.

@@ -1,7 +1,7 @@
 //! One engine's sockets and buffers.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use socket2::Socket;
@@ -9,7 +9,7 @@ use socket2::Socket;
 use super::cork::Corks;
 use super::{handshake, options};
 use crate::memory::{Deliver, Inbox, Outbox, Refill};
-use crate::{Address, Counters, Error, Facts, Fill, Lane, Memory, Plan, Result, Touch, sys};
+use crate::{Address, Counters, Error, Facts, Fill, Lane, Memory, Plan, Result, Touch, Wait, sys};
 
 /// A process starts with room for this many descriptors.
 const INITIAL_DESCRIPTORS: usize = 64;
@@ -140,10 +140,15 @@ impl Endpoint {
         Ok(self.outbox.poll()? | self.inbox.poll(deliver)?)
     }
 
-    /// Whether a pool has work under way that the network will not wake us for.
+    /// As much of `wait` as the pools allow, whose copies the network will not wake us for.
     #[inline]
-    pub fn copies_pending(&self) -> bool {
-        self.outbox.copies_pending() || self.inbox.copies_pending()
+    pub fn patience(&self, wait: Wait) -> Duration {
+        match wait {
+            Wait::AtMost(limit) if !self.outbox.copies_pending() => {
+                limit.min(self.inbox.longest_sleep())
+            }
+            _ => Duration::ZERO,
+        }
     }
 
     /// The error for a lane that the kernel reported as hung up.

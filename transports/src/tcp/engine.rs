@@ -61,10 +61,7 @@ impl<S: Sender> Transport for Engine<S> {
 
     fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
         let staged = self.path.end.begin_pass(deliver)?;
-        let patience = match wait {
-            Wait::AtMost(patience) if !staged && !self.path.end.copies_pending() => patience,
-            _ => Duration::ZERO,
-        };
+        let patience = if staged { Duration::ZERO } else { self.path.end.patience(wait) };
         let moved = match &mut self.scheduler {
             Scheduler::Direct(direct) => direct.progress(&mut self.path, patience, deliver),
             Scheduler::Multiplexed(many) => many.progress(&mut self.path, patience, deliver),

@@ -124,17 +124,16 @@ impl Transport for Engine {
         let staged = self.end.begin_pass(deliver)?;
         let more_to_arm = self.receives.arm(&mut self.ring, &mut self.end)?;
         let runnable = self.sends.submit(&mut self.ring, &mut self.end)?;
-        let busy = runnable > 0 || more_to_arm || staged || self.end.copies_pending();
-        match wait {
-            Wait::AtMost(patience) if !busy && self.sends.has_backlog() => {
-                self.ring.enter(1, patience.min(ZeroCopyLedger::RETRY_AFTER))?;
-            }
-            Wait::AtMost(patience) if !busy && !patience.is_zero() => {
-                self.ring.enter(1, patience)?
-            }
+        let busy = runnable > 0 || more_to_arm || staged;
+        let patience = self.end.patience(wait);
+        if busy || patience.is_zero() {
             // Each link of a chain is deferred work, of which the kernel runs only as much as
             // the caller waits for. So wait for it all, but for no time.
-            _ => self.ring.enter(runnable, Duration::ZERO)?,
+            self.ring.enter(runnable, Duration::ZERO)?;
+        } else if self.sends.has_backlog() {
+            self.ring.enter(1, patience.min(ZeroCopyLedger::RETRY_AFTER))?;
+        } else {
+            self.ring.enter(1, patience)?;
         }
         Ok(self.reap(deliver)? | staged)
     }
