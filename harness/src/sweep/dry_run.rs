@@ -43,6 +43,9 @@ pub fn dry_run(Sweep { spec, hosts, settings, .. }: &Sweep) -> Result<()> {
         rounded(round_time(spec).mul_f64(rounds)),
         if spec.until.is_some() { ", and what --until adds" } else { "" }
     ));
+    if plan.points.iter().any(|planned| planned.point.memory == Memory::Gpu) {
+        print("Starting CUDA and a plugin adds 0.5 s to a few seconds to each GPU trial.");
+    }
     Ok(())
 }
 
