@@ -1,7 +1,7 @@
 /* The limit for a TCP stream on loopback: one send for each message, and nothing else.
  *
- * It gets what wirecost's `tcp` has: huge pages, TCP_CORK, and reads of at least 256 KiB that keep
- * the stream's place within a cache line.
+ * It gets what wirecost's `tcp` has: huge pages, TCP_CORK, SO_RCVLOWAT, and reads of at least
+ * 256 KiB that keep the stream's place within a cache line.
  * Usage: bare_loop MESSAGE_BYTES SECONDS SENDER_CPU RECEIVER_CPU
  */
 #define _GNU_SOURCE
@@ -60,6 +60,8 @@ static void send_until_closed(const struct sockaddr_in *to, size_t message_bytes
 static double receive_gbit_s(int listener, size_t read_bytes, int seconds, int cpu) {
     char *buffer = buffer_on_cpu(cpu, read_bytes);
     int connection = checked(accept(listener, NULL, NULL), "accept");
+    int mark_bytes = MIN_READ_BYTES;
+    checked(setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &mark_bytes, sizeof(int)), "set a mark");
     signal(SIGALRM, on_alarm);
     alarm(seconds);
     double began_s = now_s();

@@ -4,6 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
+use wirecost_reports::Status;
+use wirecost_tests::cli::{BRIEF, sweep};
 use wirecost_tests::conformance::{
     Observed, Scenario, Subject, Traffic, Twist, exchange, isolated, skip_in_part, with_peer,
 };
@@ -172,6 +174,45 @@ fn each_end_reports_the_congestion_control_that_it_really_has() {
             let opened = exchange(&subject, &stream(KIB));
             assert_refused(opened, ErrorKind::Unavailable, "`absent`", "reno");
         }
+        Ok(())
+    });
+}
+
+/// The sender has a backlog at first, so it corks, and the last piece is far below the receiver's
+/// low-water mark. Neither end calls `flush`.
+#[test]
+fn the_tail_of_a_burst_arrives_by_itself() {
+    alone("the_tail_of_a_burst_arrives_by_itself", || {
+        let burst = Scenario { traffic: Traffic::Backward, inspect: false, ..stream(KIB) };
+        for subject in runnable(&ALL) {
+            let mut unsent = 1000;
+            let send = |engine: &mut dyn Transport| {
+                unsent -= engine.send(0, KIB, unsent, None)?;
+                drain(engine)
+            };
+            with_peer(&subject, &burst, send, |engine| {
+                let (mut received, deadline) = (0, Instant::now() + Duration::from_secs(10));
+                while received < 1000 * KIB {
+                    assert!(Instant::now() < deadline, "{}: {received} bytes", subject.backend);
+                    engine.progress(Wait::TICK, &mut |delivery| received += delivery.len)?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_sweep_skips_blocked_io_uring_unless_it_was_asked_for() {
+    alone("a_sweep_skips_blocked_io_uring_unless_it_was_asked_for", || {
+        forbid(libc::SYS_io_uring_setup)?;
+        let ran = sweep(&format!("--size 1K {BRIEF}"));
+        let rows = ran.exits(0).says("seccomp").rows();
+        let ran_ok =
+            |name: &str| rows.iter().any(|r| r.status == Status::Ok && *r.point.transport == *name);
+        assert!(ran_ok("tcp") && !ran_ok("uring") && !ran_ok("uring-zc"), "{}", ran.output);
+        sweep(&format!("--transport tcp,uring --size 1K {BRIEF}")).exits(1).says("seccomp");
         Ok(())
     });
 }

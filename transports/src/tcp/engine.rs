@@ -6,7 +6,7 @@ use super::direct::Direct;
 use super::multiplexed::Multiplexed;
 use super::receiver::Receiver;
 use super::sender::Sender;
-use crate::socket::Endpoint;
+use crate::socket::{Endpoint, LowWater};
 use crate::{Address, Counters, Delivery, Error, Facts, Fill, Lane, Plan, Result, Transport, Wait};
 
 /// Everything that moves bytes. A scheduler decides when.
@@ -25,6 +25,7 @@ enum Scheduler {
 pub(super) struct Engine<S> {
     path: Path<S>,
     scheduler: Scheduler,
+    low_water: LowWater,
 }
 
 impl<S: Sender> Engine<S> {
@@ -33,7 +34,10 @@ impl<S: Sender> Engine<S> {
         let plan = Plan { window: S::useful_window(plan), ..plan.clone() };
         let (end, addresses) = Endpoint::open(&plan, S::REFILL, 1)?;
         let path = Path { end, sender, receiver: Receiver::Discard };
-        Ok((Self { path, scheduler: Scheduler::Unconnected }, addresses))
+        Ok((
+            Self { path, scheduler: Scheduler::Unconnected, low_water: LowWater::new(&plan) },
+            addresses,
+        ))
     }
 }
 
@@ -67,10 +71,11 @@ impl<S: Sender> Transport for Engine<S> {
             Scheduler::Multiplexed(many) => many.progress(&mut self.path, patience, deliver),
             Scheduler::Unconnected => Err(Error::failed("the engine is not connected")),
         };
-        Ok(moved? | staged)
+        self.low_water.follow(&mut self.path.end, moved? | staged)
     }
 
     fn flush(&mut self) -> Result<()> {
+        self.low_water.flush(&mut self.path.end)?;
         self.path.end.flush()
     }
 
@@ -85,6 +90,7 @@ impl<S: Sender> Transport for Engine<S> {
 
     fn facts(&self) -> Facts {
         let mut facts = self.path.end.facts();
+        self.low_water.describe(&mut facts);
         self.path.sender.describe(&mut facts);
         self.path.receiver.describe(&mut facts);
         facts

@@ -9,7 +9,7 @@ use super::receives::Receives;
 use super::ring::{self, Purpose, Ring};
 use super::sends::Sends;
 use crate::memory::{Deliver, HostBuffer, Refill};
-use crate::socket::{Endpoint, ZeroCopyLedger, memlock_limit_bytes};
+use crate::socket::{Endpoint, LowWater, ZeroCopyLedger, memlock_limit_bytes};
 use crate::{
     Address, CopyRule, Counters, Delivery, Error, Facts, Fill, Lane, Pages, Plan, Result,
     Transport, Wait,
@@ -27,6 +27,7 @@ pub(super) struct Engine {
     receives: Receives,
     end: Endpoint,
     mode: Mode,
+    low_water: LowWater,
 }
 
 impl Engine {
@@ -40,7 +41,7 @@ impl Engine {
         if let Some(zero_copy) = &mut sends.zero_copy {
             zero_copy.registered = register_outbox(&ring, &end)?;
         }
-        Ok((Self { ring, sends, receives, end, mode }, addresses))
+        Ok((Self { ring, sends, receives, end, mode, low_water: LowWater::new(plan) }, addresses))
     }
 
     fn reap(&mut self, deliver: Deliver) -> Result<bool> {
@@ -56,6 +57,22 @@ impl Engine {
             };
         }
         Ok(advanced)
+    }
+
+    /// Serves more of the lanes that `submit` left, which spares the caller a look at every lane
+    /// for each chain.
+    fn work_off_backlog(&mut self, deliver: Deliver) -> Result<()> {
+        for _ in 1..self.sends.submissions_per_pass() {
+            if !self.sends.has_backlog() {
+                break;
+            }
+            let runnable = self.sends.submit(&mut self.ring, &mut self.end)?;
+            self.ring.enter(runnable, Duration::ZERO)?;
+            if !self.reap(deliver)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn awaited_notifications(&self) -> usize {
@@ -135,10 +152,15 @@ impl Transport for Engine {
         } else {
             self.ring.enter(1, patience)?;
         }
-        Ok(self.reap(deliver)? | staged)
+        let advanced = self.reap(deliver)? | staged;
+        if advanced {
+            self.work_off_backlog(deliver)?;
+        }
+        self.low_water.follow(&mut self.end, advanced)
     }
 
     fn flush(&mut self) -> Result<()> {
+        self.low_water.flush(&mut self.end)?;
         self.end.flush()
     }
 
@@ -164,6 +186,7 @@ impl Transport for Engine {
     fn facts(&self) -> Facts {
         let mut facts = self.end.facts();
         (facts.send_copy, facts.receive_copy) = (CopyRule::Once, CopyRule::Once);
+        self.low_water.describe(&mut facts);
         let mut set = |name: &str, value: String| facts.settings.insert(name.into(), value);
         set("defer_taskrun", self.mode.defer_taskrun.to_string());
         set("receive", self.mode.receive_name().into());

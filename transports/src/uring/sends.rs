@@ -15,6 +15,8 @@ use crate::memory::Unsent;
 use crate::socket::{Endpoint, LaneQueue, ZeroCopyLedger, lost};
 use crate::{Error, Lane, Plan, Result};
 
+/// Also the sends after which a submission takes no further chain. The kernel runs chains link by
+/// link in turn, which scatters small pieces over pages and so leaves segments a quarter full.
 const MAX_CHAIN: usize = 64;
 /// Bounds the time in one `enter`, and the pages that one lane pins at a stroke.
 const CHAIN_BYTES: usize = 1 << 20;
@@ -50,6 +52,7 @@ pub(super) struct Sends {
     waiting: LaneQueue,
     /// Lanes whose chain has just moved, and so may be able to move on.
     moving: LaneQueue,
+    piece_bytes: usize,
 }
 
 impl Sends {
@@ -69,6 +72,7 @@ impl Sends {
             chained: vec![0; lanes],
             waiting: LaneQueue::new(lanes),
             moving: LaneQueue::new(lanes),
+            piece_bytes: plan.piece_bytes,
         })
     }
 
@@ -84,6 +88,11 @@ impl Sends {
         if self.chained[lane] == 0 && end.outbox.has_unsent(lane) {
             self.waiting.push(lane);
         }
+    }
+
+    /// How many submissions one `progress` may make.
+    pub fn submissions_per_pass(&self) -> usize {
+        (PASS_BYTES / (MAX_CHAIN * self.piece_bytes)).clamp(1, MAX_ENTRIES / MAX_CHAIN)
     }
 
     /// Whether some lane has pieces that `submit` had to leave.
@@ -110,7 +119,7 @@ impl Sends {
             let Some(lane) = self.waiting.pop() else { break };
             let (pieces, bytes) = next_chain(end, lane, longest);
             // A chain that was split between two submissions would be two chains.
-            if pieces > ring.room() || pass_bytes >= PASS_BYTES {
+            if pieces > ring.room() || pass_bytes >= PASS_BYTES || runnable >= MAX_CHAIN {
                 self.waiting.push_front(lane);
                 break;
             }
