@@ -18,6 +18,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 
 use crate::control::messages::{Assignment, Order, Reply};
 use crate::control::{SILENCE_LIMIT, Token, frame};
+use crate::worker;
 
 /// How long a worker may take to release its devices before it is killed.
 const GRACE_AFTER_TRIAL: Duration = Duration::from_secs(12);
@@ -158,6 +159,10 @@ fn describe_exit(status: ExitStatus) -> String {
     match status.signal() {
         Some(libc::SIGKILL) => "was killed (SIGKILL), by a user or for want of memory".into(),
         Some(_) => format!("was ended by {status}"),
+        None if status.code() == Some(worker::ABANDONED) => format!(
+            "gave up, since the wirecost process that started it was itself stopped for {} s",
+            SILENCE_LIMIT.as_secs()
+        ),
         None => format!("exited early, with {status}"),
     }
 }

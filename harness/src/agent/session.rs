@@ -26,6 +26,10 @@ const IDLE_SPAN: Duration = Duration::from_millis(300);
 const MEMCPY_WORKING_SETS: [u64; 4] = [64 << 10, 1 << 20, 16 << 20, 512 << 20];
 /// A worker that is stuck in a driver cannot be killed, and must not keep the agent busy.
 const LAST_WORKERS_DEADLINE: Duration = Duration::from_secs(4);
+/// How long a pass of the session's loop may take before the agent counts as hung, as it may be
+/// in a call to a wedged driver: usually, and when it examines the host.
+const PASS_LIMIT: Duration = Duration::from_secs(2);
+const EXAMINATION_LIMIT: Duration = Duration::from_secs(20);
 
 enum Event {
     Request(io::Result<Request>),
@@ -99,7 +103,11 @@ pub fn run_session(socket: &Socket, ip: IpAddr, settings: &AgentSettings) -> Par
         budget: None,
     };
     let parting = session.serve(&inbox);
+    if matches!(&parting, Parting::Lost(error) if frame::is_silence(error)) {
+        session.outlet.send(&Response::GaveUp);
+    }
     session.workers.clear();
+    session.outlet.beat_for(LAST_WORKERS_DEADLINE);
     let deadline = Instant::now() + LAST_WORKERS_DEADLINE;
     while session.alive > 0 {
         match inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
@@ -115,6 +123,7 @@ impl Session<'_> {
     fn serve(&mut self, inbox: &Receiver<Event>) -> Parting {
         let mut last_beat = Instant::now();
         loop {
+            self.outlet.beat_for(PASS_LIMIT);
             match inbox.recv_timeout(BEAT_INTERVAL) {
                 Ok(Event::Request(Ok(Request::Leave(news)))) => return Parting::Left(news),
                 Ok(Event::Request(Ok(request))) => self.handle(request),
@@ -148,6 +157,9 @@ impl Session<'_> {
     }
 
     fn handle(&mut self, request: Request) {
+        if matches!(request, Request::Describe(_) | Request::MeasureMemcpy) {
+            self.outlet.beat_for(EXAMINATION_LIMIT);
+        }
         let response = match request {
             Request::Beat | Request::Leave(_) => return,
             Request::Describe(congestion) => {

@@ -55,13 +55,18 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     serde_json::from_slice(&body).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
 }
 
+/// Whether a read ended because the other party said nothing for [`SILENCE_LIMIT`].
+pub fn is_silence(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
+}
+
 /// Why a connection ended, as the end of a sentence about the other party.
 pub fn describe_loss(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
             "closed the control connection: it exited or was killed".into()
         }
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => {
+        _ if is_silence(error) => {
             format!("was silent for {} s: it is stopped or cut off", SILENCE_LIMIT.as_secs())
         }
         _ => format!("broke the control connection: {error}"),

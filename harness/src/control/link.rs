@@ -178,6 +178,10 @@ fn relay(socket: &Socket, name: &str, inbox: &Mutex<Inbox>) {
     loop {
         let heard = match frame::read(&mut reader) {
             Ok(Response::Beat) => continue,
+            Ok(Response::GaveUp) => Heard::Lost(format!(
+                "{name} gave up, since this sweep was silent for {} s: it was stopped or cut off",
+                SILENCE_LIMIT.as_secs()
+            )),
             Ok(response) => Heard::Said(response),
             Err(error) => Heard::Lost(format!("{name} {}", frame::describe_loss(&error))),
         };
@@ -252,6 +256,7 @@ impl<'a> Exchange<'a> {
         request: &Request,
         pick: impl Fn(Response) -> Option<T>,
     ) -> Vec<Result<T>> {
+        self.repeat_losses();
         (0..self.agents()).for_each(|agent| self.send(agent, request));
         let deadline = Instant::now() + 5 * SILENCE_LIMIT;
         let mut answers: Vec<Option<Result<T>>> = self.links.iter().map(|_| None).collect();

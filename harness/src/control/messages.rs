@@ -48,6 +48,8 @@ pub enum Response {
     /// The worker ended without being asked to, with the cause.
     Died(Slot, String),
     Reaped,
+    /// The agent's last word to a controller that has been silent for too long.
+    GaveUp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use socket2::Socket;
@@ -14,6 +15,7 @@ use super::{BEAT_INTERVAL, SILENCE_LIMIT, frame, locked};
 /// Sends messages, and a beat at every interval until it is dropped.
 pub struct Outlet {
     socket: Arc<Mutex<Socket>>,
+    beats_until: Arc<Mutex<Option<Instant>>>,
     _stop_beats: Sender<()>,
 }
 
@@ -24,13 +26,21 @@ impl Outlet {
         socket.set_write_timeout(Some(SILENCE_LIMIT))?;
         let socket = Arc::new(Mutex::new(socket.try_clone()?));
         let (stop_beats, stopped) = mpsc::channel();
-        let beating = Arc::downgrade(&socket);
+        let beats_until = Arc::<Mutex<Option<Instant>>>::default();
+        let (beating, until) = (Arc::downgrade(&socket), beats_until.clone());
         thread::Builder::new().spawn(move || {
             while stopped.recv_timeout(BEAT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                beating.upgrade().inspect(|socket| send(socket, &beat));
+                if locked(&until).is_none_or(|until| Instant::now() < until) {
+                    beating.upgrade().inspect(|socket| send(socket, &beat));
+                }
             }
         })?;
-        Ok(Self { socket, _stop_beats: stop_beats })
+        Ok(Self { socket, beats_until, _stop_beats: stop_beats })
+    }
+
+    /// Beats stop after `span` unless this is called again, so that a caller who hangs falls silent.
+    pub fn beat_for(&self, span: Duration) {
+        *locked(&self.beats_until) = Some(Instant::now() + span);
     }
 
     pub fn send(&self, message: &impl Serialize) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use wirecost_reports::Host;
-use wirecost_transports::Error;
+use wirecost_transports::{Error, ErrorKind};
 
 use crate::agent::AgentSettings;
 use crate::control::messages::{Description, Reply, Request, Response, SiteChoice, Task, Work};
@@ -62,7 +62,7 @@ impl Node {
         link.lost().map_or(Ok(link), Err)
     }
 
-    fn can_return(&self) -> bool {
+    pub fn can_return(&self) -> bool {
         !matches!(&self.source, Source::Agent(contact) if !contact.can_return())
     }
 
@@ -219,7 +219,7 @@ impl Fleet {
         transports: &[&str],
     ) -> Vec<Vec<Result<String, Error>>> {
         let probe_place = |(node, site): &(usize, SiteChoice)| match self.nodes[*node].link() {
-            Ok(link) => probe(link, site, transports),
+            Ok(link) => probe_twice(link, site, transports),
             Err(cause) => vec![Err(Error::failed(cause)); transports.len()],
         };
         // An agent takes part in one exchange at a time.
@@ -267,6 +267,15 @@ pub(super) fn difference(before: &Host, now: &Host) -> Option<String> {
     let mut pairs = traits(before).into_iter().zip(traits(now));
     let ((what, before), (_, now)) = pairs.find(|(before, now)| before != now)?;
     Some(format!("its {what} was `{before}` and is `{now}`"))
+}
+
+/// One worker that was killed must not cost the whole sweep its transport.
+fn probe_twice(link: &AgentLink, site: &SiteChoice, names: &[&str]) -> Vec<Result<String, Error>> {
+    let again = |(answer, &name): (Result<String, Error>, &&str)| match answer {
+        Err(error) if error.kind == ErrorKind::Failed => probe(link, site, &[name]).remove(0),
+        answer => answer,
+    };
+    probe(link, site, names).into_iter().zip(names).map(again).collect()
 }
 
 fn probe(link: &AgentLink, site: &SiteChoice, transports: &[&str]) -> Vec<Result<String, Error>> {

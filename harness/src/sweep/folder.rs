@@ -17,6 +17,7 @@ use super::fleet::difference;
 use crate::spec::Spec;
 
 pub const DEFAULT_PARENT: &str = "wirecost-results";
+const PAGE: &str = "report.html";
 
 /// What to do with results that are already in the folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +155,7 @@ impl Folder {
 
     fn open_results(&mut self, info: &RunInfo) -> Result<Vec<Row>> {
         let results = self.path.join(RESULTS_FILE);
+        self.remove_temporary_files();
         let mut kept = Vec::new();
         if self.resumed.is_some() {
             // Opening it cuts off a row that a crash left unfinished.
@@ -166,11 +168,24 @@ impl Folder {
             write_results(&results, &kept)?;
         }
         write_run_info(&self.path.join(RUN_FILE), info)?;
-        for outdated in [RUNS_FILE, "report.html"] {
+        for outdated in [RUNS_FILE, PAGE] {
             let _ = fs::remove_file(self.path.join(outdated));
         }
         self.writer = Some(ResultsWriter::append_to(&results)?);
         Ok(kept)
+    }
+
+    /// Those of a sweep that was killed while it replaced a file.
+    fn remove_temporary_files(&self) {
+        let is_ours = |name: &str| {
+            let random = name.strip_prefix(".wirecost-").unwrap_or_default();
+            random.len() == 6 && random.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        for file in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            if file.file_name().to_str().is_some_and(is_ours) {
+                let _ = fs::remove_file(file.path());
+            }
+        }
     }
 
     pub fn write(&mut self, row: &Row) -> Result<()> {
@@ -189,7 +204,14 @@ impl Folder {
             .with_context(|| format!("{RUN_FILE} was removed during the sweep"))?;
         (info.complete, info.missed_floors) = (complete, missed_floors);
         write_run_info(&self.path.join(RUN_FILE), info)?;
-        write_report(std::slice::from_ref(&run), &self.path)?;
+        if let Err(error) = write_report(std::slice::from_ref(&run), &self.path) {
+            // Half a page could pass for a whole one.
+            let _ = fs::remove_file(self.path.join(PAGE));
+            let name = self.path.display();
+            bail!(
+                "{error}; the rows are intact, and `wirecost report {name} --out DIR` makes their report elsewhere"
+            );
+        }
         Ok(run)
     }
 }

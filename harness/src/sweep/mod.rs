@@ -24,7 +24,7 @@ pub use self::fleet::{Fleet, Hosts, ask_workers, in_parallel};
 use self::folder::Folder;
 pub use self::folder::{DEFAULT_PARENT, Existing, stored_spec};
 use self::plan::SweepPlan;
-use self::runner::Runner;
+use self::runner::{Runner, regain_agents};
 use crate::agent::AgentSettings;
 use crate::console::{print, tell};
 use crate::signals;
@@ -71,7 +71,15 @@ pub fn run(sweep: &Sweep) -> Result<ExitCode> {
         return Ok(INTERRUPTED.into());
     }
     let mut fleet = fleet.map_err(CannotRun)?;
-    let plan = SweepPlan::new(spec, &fleet, &settings.backends)?;
+    let mut plan = SweepPlan::new(spec, &fleet, &settings.backends);
+    // An agent that was lost while it was probed seems to have no transport at all.
+    if !spec.all_pairs && regain_agents(&mut fleet, tell).map_err(CannotRun)? {
+        if signals::interrupted() {
+            return Ok(INTERRUPTED.into());
+        }
+        plan = SweepPlan::new(spec, &fleet, &settings.backends);
+    }
+    let plan = plan?;
     plan.notes.iter().for_each(tell);
     fleet.measure_idle();
     if spec.attribute {

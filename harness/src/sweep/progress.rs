@@ -84,7 +84,7 @@ impl Progress {
         }
     }
 
-    fn line(&self, line: String) {
+    pub fn line(&self, line: String) {
         // An error may quote another host's text, which must not steer the terminal.
         let line = line.replace(char::is_control, " ");
         match &self.bar {

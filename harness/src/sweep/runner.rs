@@ -25,6 +25,20 @@ const RECONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// How often the hosts' idle load is measured again, and absent hosts of all pairs are tried again.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
+/// Waits for the agents that were lost, and returns whether there were any. The error is about one
+/// that stays away.
+pub fn regain_agents(fleet: &mut Fleet, tell: impl Fn(String)) -> Result<bool> {
+    let lost = fleet.nodes.iter().find_map(|node| Some((node.link().err()?, node.can_return())));
+    let Some((cause, can_return)) = lost else { return Ok(false) };
+    if can_return {
+        tell(format!("{cause}; trying again for {} s", RECONNECT_PATIENCE.as_secs()));
+    }
+    match fleet.reconnect(RECONNECT_PATIENCE) {
+        Err(error) if !signals::interrupted() => Err(error),
+        _ => Ok(true),
+    }
+}
+
 /// The trials so far of one point on one set of hosts.
 #[derive(Default)]
 struct Tally {
@@ -132,9 +146,10 @@ impl<'a> Runner<'a> {
 
     /// Keeps the sessions and the idle baseline fresh. Fails when the sweep cannot go on.
     fn tend_fleet(&mut self) -> Result<()> {
-        let stale = self.refreshed.elapsed() > REFRESH_INTERVAL;
+        let mut stale = self.refreshed.elapsed() > REFRESH_INTERVAL;
         if !self.spec.all_pairs {
-            self.fleet.reconnect(RECONNECT_PATIENCE)?;
+            // The loss may have cost a host its baseline.
+            stale |= regain_agents(self.fleet, |line| self.progress.line(line))?;
         } else if stale {
             // The rows of a host that stays away say so.
             let _ = self.fleet.reconnect(Duration::ZERO);
@@ -159,6 +174,9 @@ impl<'a> Runner<'a> {
         }
         if !runnable.is_empty() {
             self.tend_fleet()?;
+            if signals::interrupted() {
+                return Ok(());
+            }
             self.progress.begin(&runnable[0].0.point);
             let nodes: Vec<&[usize]> = runnable.iter().map(|&(_, nodes)| nodes).collect();
             let trials = Placer::new(spec, &self.plan.layouts).place(point, &nodes);
@@ -214,9 +232,10 @@ impl<'a> Runner<'a> {
             self.tallies.entry(row.point.clone()).or_default().skip =
                 Some(error).filter(plan::skips);
         }
+        // A row is stored before it is shown, and shown even if the disk is full.
+        let stored = self.folder.write(&row);
         self.progress.record(&row);
-        self.folder.write(&row)?;
         self.count(&row);
-        Ok(())
+        stored
     }
 }

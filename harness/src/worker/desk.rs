@@ -16,8 +16,10 @@ use crate::control::{BEAT_INTERVAL, frame};
 #[derive(Debug)]
 pub enum Halt {
     Failed(Error),
-    /// The agent has hung up, or is silent.
+    /// The agent has hung up.
     Dismissed,
+    /// The agent is silent.
+    Abandoned,
 }
 
 impl From<Error> for Halt {
@@ -38,6 +40,7 @@ pub struct Desk {
     events: Receiver<Event>,
     listening: bool,
     concluded: bool,
+    abandoned: bool,
     last_reply: Instant,
 }
 
@@ -54,6 +57,7 @@ impl Desk {
             events,
             listening: false,
             concluded: false,
+            abandoned: false,
             last_reply: Instant::now(),
         }
     }
@@ -68,12 +72,15 @@ impl Desk {
         let read = |socket: UnixStream| {
             thread::Builder::new().spawn(move || {
                 let mut reader = BufReader::new(socket);
-                while let Ok(order) = frame::read(&mut reader) {
-                    if !matches!(order, Order::Beat) {
-                        let _ = sender.send(Event::Order(order));
+                let halt = loop {
+                    match frame::read(&mut reader) {
+                        Ok(Order::Beat) => {}
+                        Ok(order) => drop(sender.send(Event::Order(order))),
+                        Err(error) if frame::is_silence(&error) => break Halt::Abandoned,
+                        Err(_) => break Halt::Dismissed,
                     }
-                }
-                let _ = sender.send(Event::Halt(Halt::Dismissed));
+                };
+                let _ = sender.send(Event::Halt(halt));
             })
         };
         self.socket
@@ -96,9 +103,16 @@ impl Desk {
             self.reply(&Reply::Beat)?;
         }
         match self.events.recv_timeout(timeout) {
-            Ok(Event::Halt(halt)) => Err(halt),
+            Ok(Event::Halt(halt)) => {
+                self.abandoned |= matches!(halt, Halt::Abandoned);
+                Err(halt)
+            }
             event => Ok(event.ok()),
         }
+    }
+
+    pub fn was_abandoned(&self) -> bool {
+        self.abandoned
     }
 
     pub fn pause(&mut self, span: Duration) -> Result<(), Halt> {
@@ -114,10 +128,10 @@ impl Desk {
         let said = match outcome {
             Ok(()) => Ok(()),
             Err(Halt::Failed(error)) => self.reply(&Reply::Failed(error)),
-            Err(Halt::Dismissed) => return,
+            Err(Halt::Dismissed | Halt::Abandoned) => return,
         };
         if said.is_ok() && (self.listening || self.listen().is_ok()) {
-            while !matches!(self.pause(BEAT_INTERVAL), Err(Halt::Dismissed)) {}
+            while !matches!(self.pause(BEAT_INTERVAL), Err(Halt::Dismissed | Halt::Abandoned)) {}
         }
     }
 }

@@ -6,6 +6,7 @@ mod desk;
 mod trial;
 mod watchdog;
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -18,6 +19,7 @@ use wirecost_transports::{Backend, Error};
 
 use self::desk::{Desk, Halt};
 use crate::agent::find_backend;
+use crate::console::tell;
 use crate::control::messages::{Assignment, Reply, Work};
 use crate::control::{SILENCE_LIMIT, frame};
 use crate::doctor::Examination;
@@ -25,6 +27,9 @@ use crate::{host, signals};
 
 /// Loading CUDA on a host with eight GPUs takes seconds.
 const PROBE_DEADLINE: Duration = Duration::from_secs(40);
+
+/// The exit status of a worker whose agent fell silent. No plugin is known to use it.
+pub const ABANDONED: i32 = 75;
 
 pub fn run(backends: &[&'static dyn Backend]) -> Result<std::process::ExitCode> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -43,7 +48,7 @@ pub fn run(backends: &[&'static dyn Backend]) -> Result<std::process::ExitCode> 
             .and_then(|backend| trial::run(&mut desk, backend, job, &site)),
     };
     desk.conclude(outcome);
-    signals::exit_now(0)
+    signals::exit_now(if desk.was_abandoned() { ABANDONED } else { 0 })
 }
 
 fn prepare_process() {
@@ -52,9 +57,13 @@ fn prepare_process() {
     [Resource::Nofile, Resource::Memlock].into_iter().for_each(host::raise_limit);
     signals::prepare_worker();
     // Unwinding would free buffers that a device may still use.
-    let print_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        print_panic(panic);
+    std::panic::set_hook(Box::new(|panic| {
+        let trace = Backtrace::capture();
+        if trace.status() == BacktraceStatus::Captured {
+            tell(trace);
+        }
+        // The row quotes the end of the output, so the message comes last.
+        tell(panic);
         signals::exit_now(101)
     }));
 }

@@ -17,6 +17,8 @@ use crate::{host, signals};
 const TICK: Duration = Duration::from_millis(100);
 /// How long an edge of the window waits for a message to complete, beyond the duration.
 const MESSAGE_DEADLINE: Duration = Duration::from_secs(15);
+/// A message also gets the time that it takes at this rate, about 0.5 Gbit/s.
+const SLOW_BYTE_S: u64 = 64 << 20;
 /// How long engines get to close once the worker is dismissed, after a whole trial and otherwise.
 const CLOSE_DEADLINES: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(1)];
 
@@ -38,7 +40,7 @@ struct Trial<'a> {
     channels: Vec<Channel>,
     meter: Meter,
     watchdog: Option<Watchdog>,
-    window_opened: Option<Instant>,
+    gap_warning: Option<String>,
     last_tick: Instant,
     orders: VecDeque<Order>,
     progress: Vec<VecDeque<Progress>>,
@@ -59,7 +61,7 @@ pub fn run(desk: &mut Desk, backend: &'static dyn Backend, job: Job, site: &Site
         channels: Vec::new(),
         meter,
         watchdog: None,
-        window_opened: None,
+        gap_warning: None,
         last_tick: Instant::now(),
         orders: VecDeque::new(),
     };
@@ -99,7 +101,7 @@ impl Trial<'_> {
         if self.last_tick.elapsed() >= TICK {
             self.last_tick = Instant::now();
             self.meter.tick();
-            self.watchdog.as_mut().map_or(Ok(()), |watchdog| watchdog.look(self.window_opened))?;
+            self.watchdog.as_mut().map_or(Ok(()), Watchdog::look)?;
         }
         Ok(())
     }
@@ -181,6 +183,7 @@ impl Trial<'_> {
     fn mark(&mut self) -> Result<Option<Mark>> {
         let Shared { role, board, .. } = self.shared;
         let Some((before, _)) = role.completed(board) else { return Ok(None) };
+        let transit = Duration::from_secs(self.job.point.size_bytes / SLOW_BYTE_S);
         let began = Instant::now();
         loop {
             self.listen(poll_interval(began))?;
@@ -192,7 +195,7 @@ impl Trial<'_> {
             {
                 return Ok(Some(Mark { at, messages, bytes }));
             }
-            if began.elapsed() > MESSAGE_DEADLINE + self.job.duration {
+            if began.elapsed() > MESSAGE_DEADLINE + transit + self.job.duration {
                 let cause = format!("no message completed in {} s", began.elapsed().as_secs());
                 let fix = "the link is too slow for this size; lower --size or raise --duration";
                 return Err(Error::failed(cause).with_fix(fix).into());
@@ -204,14 +207,14 @@ impl Trial<'_> {
         let Order::OpenWindow = self.next_order()? else { return out_of_order() };
         let first = self.mark()?;
         self.shared.board.enter(Phase::Window);
-        self.window_opened = Some(Instant::now());
         self.meter.open_window();
+        self.watchdog.iter_mut().for_each(Watchdog::open_window);
         self.desk.reply(&Reply::Done)?;
 
         let Order::CloseWindow = self.next_order()? else { return out_of_order() };
         let last = self.mark()?;
         self.shared.board.enter(Phase::AfterWindow);
-        self.window_opened = None;
+        self.gap_warning = self.watchdog.as_mut().map_or(Ok(None), Watchdog::close_window)?;
         // Closing the meter takes a while, which the other end's window must not grow by.
         self.desk.reply(&Reply::Done)?;
         let delivered = first.zip(last).map(|(first, last)| Delivered {
@@ -296,10 +299,9 @@ impl Trial<'_> {
         self.watchdog = Some(Watchdog::start(self.shared));
         self.channels.iter().for_each(|channel| channel.command(Command::Start));
         let (delivered, usage) = self.time_window()?;
-        let gap_warning = self.watchdog.as_ref().map_or(Ok(None), Watchdog::judge_window)?;
         let driven = self.stop()?;
         let mut facts = merge(self.drain()?);
-        facts.warnings.extend(self.meter.warnings().into_iter().chain(gap_warning));
+        facts.warnings.extend(self.meter.warnings().into_iter().chain(self.gap_warning.take()));
 
         let mut round_trips: Option<RoundTrips> = None;
         for channel in driven.iter().filter(|channel| !channel.round_trips.is_empty()) {

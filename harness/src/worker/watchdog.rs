@@ -9,7 +9,7 @@ use super::channel::Shared;
 
 /// Traffic that stands still for this long is given up on.
 pub const STALL_LIMIT: Duration = Duration::from_secs(5);
-/// A window that holds a longer gap measures the outage, not the transport.
+/// A trial that holds a longer gap measures the outage, not the transport.
 const GAP_LIMIT: Duration = Duration::from_millis(1500);
 const GAP_WORTH_A_WARNING: Duration = Duration::from_millis(350);
 
@@ -21,12 +21,20 @@ struct Watched {
     since: Instant,
 }
 
+struct Window {
+    opened: Instant,
+    last_look: Instant,
+    /// Between two looks.
+    longest_absence: Duration,
+}
+
 pub struct Watchdog {
     shared: &'static Shared,
     watched: Vec<Watched>,
     /// The gap that pacing itself leaves.
     paced_gap: Duration,
-    longest_gap_in_window: Duration,
+    longest_gap: Duration,
+    window: Option<Window>,
 }
 
 impl Watchdog {
@@ -40,12 +48,23 @@ impl Watchdog {
             shared,
             watched: (0..shared.plans.len()).filter(receives).map(watch).collect(),
             paced_gap: shared.role.paced_gap(),
-            longest_gap_in_window: Duration::ZERO,
+            longest_gap: Duration::ZERO,
+            window: None,
         }
     }
 
-    pub fn look(&mut self, window_opened: Option<Instant>) -> Result<()> {
+    /// Starts to count the gaps of channels on which nothing has arrived yet, and our own.
+    pub fn open_window(&mut self) {
         let now = Instant::now();
+        self.window = Some(Window { opened: now, last_look: now, longest_absence: Duration::ZERO });
+    }
+
+    pub fn look(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if let Some(window) = &mut self.window {
+            let absence = now - std::mem::replace(&mut window.last_look, now);
+            window.longest_absence = window.longest_absence.max(absence);
+        }
         for watched in &mut self.watched {
             let tally = self.shared.board.tally(watched.channel);
             // A long request is a sign of life; paced sends go into a dead socket for minutes.
@@ -64,21 +83,31 @@ impl Watchdog {
                 );
                 return Err(Error::failed(cause).with_fix(STALL_FIX));
             }
-            if let Some(opened) = window_opened {
-                let gap = gap_from(watched.since.max(opened));
-                self.longest_gap_in_window = self.longest_gap_in_window.max(gap);
+            // An outage in the warm-up counts too, since its backlog arrives in the window.
+            let opened = self.window.as_ref().map(|window| window.opened);
+            if let Some(start) = if activity > 0 { Some(watched.since) } else { opened } {
+                self.longest_gap = self.longest_gap.max(gap_from(start));
             }
         }
         Ok(())
     }
 
-    /// Fails a window that held an outage, and gives the warning for a shorter one.
-    pub fn judge_window(&self) -> Result<Option<String>> {
-        let gap = self.longest_gap_in_window;
-        let words = format!("nothing arrived for {:.1} s of the window", gap.as_secs_f64());
-        if gap > GAP_LIMIT {
+    /// Fails a trial that held an outage, and gives the warning for a shorter one.
+    pub fn close_window(&mut self) -> Result<Option<String>> {
+        self.look()?;
+        // A frozen process sees no gap: by its next look, traffic has resumed.
+        let absence = self.window.take().map(|window| window.longest_absence).unwrap_or_default();
+        if absence > GAP_LIMIT {
+            let seconds = absence.as_secs_f64();
+            return Err(Error::failed(format!(
+                "stalled: its worker did not run for {seconds:.1} s"
+            ))
+            .with_fix("check whether the host was paused, migrated, swapping or overloaded"));
+        }
+        let words = format!("nothing arrived for {:.1} s", self.longest_gap.as_secs_f64());
+        if self.longest_gap > GAP_LIMIT {
             return Err(Error::failed(format!("stalled: {words}")).with_fix(STALL_FIX));
         }
-        Ok((gap > GAP_WORTH_A_WARNING).then_some(words))
+        Ok((self.longest_gap > GAP_WORTH_A_WARNING).then_some(words))
     }
 }
