@@ -91,8 +91,12 @@ impl Agent {
 
     /// Returns once the agent listens.
     pub fn start(serve: &mut Command) -> Self {
-        let mut process =
-            Process(serve.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        Self::start_with_log(serve, Stdio::null())
+    }
+
+    /// The same, with its standard error going to `log`.
+    pub fn start_with_log(serve: &mut Command, log: impl Into<Stdio>) -> Self {
+        let mut process = Process(serve.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let address = line.trim().strip_prefix("listening on ").expect("the agent did not start");

@@ -23,6 +23,10 @@ enum Fault {
     RepeatsByte,
     Hangs,
     HangsInOpen,
+    HangsInQuiesce,
+    HangsInClose,
+    HangsTheAgent,
+    ProbesSlowly,
     Panics,
     Pauses,
     BurnsCpu,
@@ -35,6 +39,10 @@ pub fn backends() -> Vec<&'static dyn Backend> {
         &Fault::RepeatsByte,
         &Fault::Hangs,
         &Fault::HangsInOpen,
+        &Fault::HangsInQuiesce,
+        &Fault::HangsInClose,
+        &Fault::HangsTheAgent,
+        &Fault::ProbesSlowly,
         &Fault::Panics,
         &Fault::Pauses,
         &Fault::BurnsCpu,
@@ -59,6 +67,10 @@ impl Backend for Fault {
             Self::RepeatsByte => "repeats-byte",
             Self::Hangs => "hangs",
             Self::HangsInOpen => "hangs-in-open",
+            Self::HangsInQuiesce => "hangs-in-quiesce",
+            Self::HangsInClose => "hangs-in-close",
+            Self::HangsTheAgent => "hangs-the-agent",
+            Self::ProbesSlowly => "probes-slowly",
             Self::Panics => "panics",
             Self::Pauses => "pauses",
             Self::BurnsCpu => "burns-cpu",
@@ -66,7 +78,18 @@ impl Backend for Fault {
     }
 
     fn probe(&self, site: &Site) -> Result<String> {
+        if *self == Self::ProbesSlowly {
+            std::thread::sleep(Duration::from_secs(2));
+        }
         tcp().probe(site)
+    }
+
+    /// The agent calls this just before it starts a worker.
+    fn environment(&self, plan: &Plan) -> Vec<(String, String)> {
+        if *self == Self::HangsTheAgent {
+            hang();
+        }
+        tcp().environment(plan)
     }
 
     fn check(&self, plan: &Plan) -> Result<()> {
@@ -95,6 +118,14 @@ fn burn(span: Duration) {
     while cpu() < until {}
 }
 
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if self.fault == Fault::HangsInClose {
+            hang();
+        }
+    }
+}
+
 impl Transport for Engine {
     fn connect(&mut self, peers: &[Address], deadline: Instant) -> Result<()> {
         self.inner.connect(peers, deadline)
@@ -121,14 +152,18 @@ impl Transport for Engine {
                 Fault::LosesByte => len -= 1,
                 Fault::RepeatsByte => len += 1,
                 Fault::Pauses => self.pause_at = Some(Instant::now() + Duration::from_secs(1)),
-                Fault::Hangs | Fault::HangsInOpen => hang(),
+                Fault::Hangs => hang(),
                 Fault::Panics => panic!("the planted bug"),
+                _ => {}
             }
             deliver(Delivery { lane, len, bytes: bytes.as_deref() });
         })
     }
 
     fn quiesce(&mut self, deadline: Instant) -> Result<()> {
+        if self.fault == Fault::HangsInQuiesce {
+            hang();
+        }
         self.inner.quiesce(deadline)
     }
 

@@ -1,0 +1,290 @@
+//! An agent among strangers, and over a long life.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::thread;
+
+use rustix::process::Resource;
+use wirecost::internals::control::greeting::{ANSWER_BYTES, Hello, Verdict};
+use wirecost::internals::host::raise_limit;
+use wirecost_reports::Status;
+use wirecost_tests::cli::{Agent, BRIEF, Ran, Running, run, run_sweep, wait_for, wirecost};
+use wirecost_tests::netns::Namespace;
+use wirecost_tests::plugin;
+
+use crate::support::*;
+
+const TOKEN: &str = "3f6c0b7e9d1a48c2b5e07f1a6d92c4e8";
+const VARIABLE: &str = "WIRECOST_TOKEN";
+
+fn one_trial(peer: &str) -> Command {
+    wirecost(&format!("sweep --transport tcp --size 1K {BRIEF} --peer {peer}"))
+}
+
+fn with_token(peer: &str, token: &str) -> Ran {
+    run_sweep(one_trial(peer).env(VARIABLE, token))
+}
+
+fn guarded_agent() -> Served {
+    Served::start(serve_on_loopback().env(VARIABLE, TOKEN))
+}
+
+/// What the agent says until it closes the connection.
+fn until_closed(mut stream: &TcpStream) -> Vec<u8> {
+    stream.set_read_timeout(Some(NOTICE_LIMIT)).unwrap();
+    let mut said = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut said) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the connection was kept open");
+    }
+    said
+}
+
+/// The agent's reply to `bytes`, after its hello.
+fn reply_to(agent: &Agent, bytes: &[u8]) -> Vec<u8> {
+    let mut stream = TcpStream::connect(&agent.address).unwrap();
+    stream.read_exact(&mut Hello::fresh().unwrap().0).unwrap();
+    let _ = stream.write_all(bytes);
+    until_closed(&stream)
+}
+
+fn hello_of_a_later_release() -> [u8; 64] {
+    let mut hello = Hello::fresh().unwrap().0;
+    hello[8..17].copy_from_slice(b"\0\0\0\x639.8.7");
+    hello
+}
+
+#[test]
+fn it_listens_on_loopback_unless_told_and_elsewhere_only_with_a_token() {
+    let Some(host) = Namespace::new() else { return };
+    let serve = |flags: &str| {
+        let mut command = host.wirecost(&format!("serve {flags}"));
+        command.env_remove(VARIABLE);
+        command
+    };
+    assert_eq!(Agent::start(&mut serve("")).address, "127.0.0.1:7433");
+    for flags in ["--listen 0.0.0.0:7433", "--listen [::]:7433"] {
+        run(&mut serve(flags)).exits(2).says("needs a token");
+        run(serve(flags).env(VARIABLE, " ")).exits(2).says("needs a token");
+        run(serve(flags).args(["--token-file", "/dev/null"])).exits(2).says("must hold 1 to");
+        Agent::start(serve(flags).env(VARIABLE, TOKEN));
+    }
+}
+
+#[test]
+fn a_wrong_token_is_refused_and_the_right_one_is_read_as_editors_save_it() {
+    let served = guarded_agent();
+    let peer = &served.agent.address;
+    assert!(!with_token(peer, "another").exits(1).says("it refused our token").out.exists());
+    run_sweep(&mut one_trial(peer)).exits(1).says("it requires a token");
+    assert_eq!(served.sessions_begun(), 0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("\u{feff}{TOKEN}\r\n")).unwrap();
+    run_sweep(one_trial(peer).arg("--token-file").arg(file.path())).ok_rows(1);
+}
+
+/// Passes one direction of a connection on, and returns what it carried.
+fn record(mut from: &TcpStream, mut to: &TcpStream) -> Vec<u8> {
+    let (mut carried, mut part) = (Vec::new(), [0; 4096]);
+    while let Ok(len @ 1..) = from.read(&mut part) {
+        carried.extend(&part[..len]);
+        let _ = to.write_all(&part[..len]);
+    }
+    let _ = to.shutdown(Shutdown::Write);
+    carried
+}
+
+#[test]
+fn the_token_is_never_sent_or_stored_and_a_recorded_greeting_is_useless() {
+    let served = guarded_agent();
+    let tap = TcpListener::bind("127.0.0.1:0").unwrap();
+    let tap_address = tap.local_addr().unwrap().to_string();
+    let sweep = Running::sweep(one_trial(&tap_address).env(VARIABLE, TOKEN), None);
+    let (controller, _) = tap.accept().unwrap();
+    let agent = TcpStream::connect(&served.agent.address).unwrap();
+    let (requests, responses) = thread::scope(|scope| {
+        let requests = scope.spawn(|| record(&controller, &agent));
+        let responses = record(&agent, &controller);
+        (requests.join().unwrap(), responses)
+    });
+    let ran = sweep.wait();
+    ran.ok_rows(1);
+
+    let files = fs::read_dir(&ran.out).unwrap().flat_map(|file| fs::read(file.unwrap().path()));
+    let others = [requests.clone(), responses.clone(), served.log().into(), ran.output.into()];
+    assert!(files.chain(others).all(|bytes| !String::from_utf8_lossy(&bytes).contains(TOKEN)));
+
+    let reply = reply_to(&served.agent, &requests[..ANSWER_BYTES]);
+    assert_eq!((reply[0], served.sessions_begun()), (Verdict::WrongToken as u8, 1));
+    assert!(reply[1..].iter().all(|&byte| byte == 0), "a stranger got a proof to guess from");
+
+    let sweep = Running::sweep(one_trial(&tap_address).env(VARIABLE, TOKEN), None);
+    let (mut controller, _) = tap.accept().unwrap();
+    controller.write_all(&responses).unwrap();
+    sweep.wait().exits(1).says("could not prove that it holds the token");
+}
+
+#[test]
+fn a_version_mismatch_names_both_versions_at_both_ends() {
+    let names_both = |text: &str| {
+        let ours = concat!("wirecost ", env!("CARGO_PKG_VERSION"));
+        text.contains("wirecost 9.8.7 (protocol 99)") && text.contains(ours)
+    };
+    let served = guarded_agent();
+    assert!(
+        reply_to(&served.agent, &[&hello_of_a_later_release()[..], &[0; 32]].concat()).is_empty()
+    );
+    assert!(names_both(&served.log()), "{}", served.log());
+
+    let later_agent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sweep =
+        Running::sweep(&mut one_trial(&later_agent.local_addr().unwrap().to_string()), None);
+    let (mut controller, _) = later_agent.accept().unwrap();
+    controller.write_all(&hello_of_a_later_release()).unwrap();
+    assert!(names_both(&sweep.wait().exits(1).says("version mismatch").output));
+}
+
+#[test]
+fn what_is_no_agent_ends_the_sweep_with_status_1_and_no_folder() {
+    let cases: [(Option<&[u8]>, &str); 3] = [
+        (Some(b"SSH-2.0-OpenSSH_9.2\r\n"), "another program listens there"),
+        (Some(b""), "was silent for 6 s"),
+        (None, "start it there with `wirecost serve"),
+    ];
+    at_once(cases, |(banner, cause)| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        // The near end of a connection holds a port on which nobody listens.
+        let holder = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let _far_end = listener.accept().unwrap();
+        let address = if banner.is_some() { listener.local_addr() } else { holder.local_addr() };
+        let sweep = Running::sweep(&mut one_trial(&address.unwrap().to_string()), None);
+        let _connection = banner.map(|banner| {
+            let (mut controller, _) = listener.accept().unwrap();
+            controller.write_all(banner).unwrap();
+            controller
+        });
+        assert!(!sweep.wait().exits(1).says(cause).out.exists());
+    });
+}
+
+#[test]
+fn strangers_cost_little_and_keep_no_controller_out() {
+    raise_limit(Resource::Nofile);
+    at_once([1024, 128], |most_files| {
+        let mut serve = serve_on_loopback();
+        let served =
+            Served::start(limit(&mut serve, Resource::Nofile, most_files).env(VARIABLE, TOKEN));
+        let Agent { process, address } = &served.agent;
+        let descriptors = open_descriptors(process);
+        with_token(address, TOKEN).ok_rows(1);
+        let peak_kib = status_field(process, "VmHWM");
+
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(1 << 20).collect();
+        for garbage in noise.chunks(10_000).chain([&noise[..], &[0xff; 100]]) {
+            assert!(reply_to(&served.agent, garbage).is_empty());
+        }
+        let idle: Vec<_> = (0..1000).map(|_| TcpStream::connect(address).unwrap()).collect();
+        let _ = (&idle[999]).write_all(b"wireco");
+        with_token(address, TOKEN).ok_rows(1);
+
+        idle.iter().for_each(|stream| drop(until_closed(stream)));
+        let grown_kib = status_field(process, "VmHWM") - peak_kib;
+        assert!(grown_kib < 2048, "the agent grew by {grown_kib} KiB");
+        wait_for("descriptors", PATIENCE, || {
+            (open_descriptors(process) == descriptors).then_some(())
+        });
+        assert!(served.log().lines().count() < 40, "{}", served.log());
+    });
+}
+
+#[test]
+fn a_controller_that_breaks_the_protocol_loses_only_its_session() {
+    let nested = [&100_000u32.to_be_bytes()[..], &[b'['; 100_000]].concat();
+    let cases: [(&[u8], &str); 4] = [
+        (&[0xff; 4], "4294967295 bytes is above the limit"),
+        (b"\0\0\0\x09\"Explode\"", "unknown variant"),
+        (&nested, "broke the control connection"),
+        (b"\0\x7f\xff\xff{", "was silent for 6 s"),
+    ];
+    at_once(cases, |(bytes, cause)| {
+        let served = Served::start(&mut serve_on_loopback());
+        let mut session = open_session(&served.agent);
+        session.write_all(bytes).unwrap();
+        let _ = io::copy(&mut session, &mut io::sink());
+        assert!(served.log().contains(cause), "{}", served.log());
+        open_session(&served.agent);
+    });
+}
+
+#[test]
+fn a_second_controller_is_told_that_the_agent_is_busy() {
+    let agent = Agent::on_loopback();
+    let endless = ["--rate", "10Mbit", "--duration", "100ms", "--repeats", "999"];
+    let first = Running::sweep(one_trial(&agent.address).args(endless), None);
+    wait_for_rows(&first, 1);
+    run_sweep(&mut one_trial(&agent.address)).exits(1).says("busy with another controller");
+    first.process.signal(rustix::process::Signal::INT);
+    assert!(first.wait().exits(130).rows().iter().all(|row| row.status == Status::Ok));
+    run_sweep(&mut one_trial(&agent.address)).ok_rows(1);
+}
+
+#[test]
+fn a_controllers_plugin_and_folder_never_reach_the_agent() {
+    let folder = tempfile::tempdir().unwrap();
+    let named = folder.path().join("named-by-the-controller.so");
+    symlink(plugin::path(), &named).unwrap();
+    let empty = tempfile::tempdir().unwrap();
+    let agent = Agent::start(serve_on_loopback().envs(plugin::environment()).current_dir(&empty));
+    let flags =
+        format!("sweep --transport nccl-net,tcp --size 1K {BRIEF} --peer {}", agent.address);
+    let ran = run_sweep(wirecost(&flags).arg("--plugin").arg(&named).envs(plugin::environment()));
+    ran.exits(1).says(&format!("skipped: on {}, ", agent.address));
+    assert_eq!(ran.rows().iter().filter(|row| row.status == Status::Ok).count(), 1);
+    assert_eq!(fs::read_dir(&empty).unwrap().count(), 0);
+}
+
+/// One long session between short ones, since a leak may last for either.
+fn serves_with_flat_memory_and_descriptors(trials: usize) {
+    // Descriptors that pile up within a session soon meet this limit. Each of the allocator's
+    // arenas keeps a megabyte once a session has used it, which would hide a small leak.
+    let mut serve = serve_on_loopback();
+    let served =
+        Served::start(limit(&mut serve, Resource::Nofile, 64).env("MALLOC_ARENA_MAX", "1"));
+    let Agent { process, address } = &served.agent;
+    let idle = || (open_descriptors(process), status_field(process, "Threads"));
+    let at_first = idle();
+    let serve = |trials: usize| {
+        let (transports, repeats) = (SOCKET_TRANSPORTS.join(","), trials / SOCKET_TRANSPORTS.len());
+        let flags = format!("--size 1K --duration 1ms --warmup 0 --pages small --peer {address}");
+        let flags = format!("sweep --transport {transports} --repeats {repeats} {flags}");
+        let mut sweep = Running::sweep(&mut wirecost(&flags), None);
+        let hang_limit = PATIENCE * (1 + trials as u32 / 20);
+        wait_for("the sweep to end", hang_limit, || sweep.process.0.try_wait().unwrap());
+        sweep.wait().ok_rows(trials);
+        wait_for("descriptors and threads to return", PATIENCE, || {
+            (idle() == at_first).then_some(())
+        });
+        let peak_kib = status_field(process, "VmHWM");
+        println!("{trials} more trials: {peak_kib} KiB at most; descriptors, threads {at_first:?}");
+        peak_kib
+    };
+    serve(SOCKET_TRANSPORTS.len());
+    let early_kib = serve(trials / 10);
+    serve(trials / 10 * 8);
+    let late_kib = serve(trials / 10);
+    assert!(late_kib < early_kib + 1024, "{early_kib} KiB grew to {late_kib}");
+}
+
+#[test]
+fn a_hundred_trials_leave_nothing_behind() {
+    serves_with_flat_memory_and_descriptors(100);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn two_thousand_trials_leave_nothing_behind() {
+    serves_with_flat_memory_and_descriptors(2000);
+}

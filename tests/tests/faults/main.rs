@@ -1,0 +1,12 @@
+//! A sweep survives anything: no hang, no lost row, no wrong figure.
+//!
+//! The long forms run with `cargo test -p wirecost-tests --test faults -- --ignored --nocapture`.
+
+mod agent;
+mod folder;
+mod hosts;
+mod limits;
+mod links;
+mod seeded;
+mod support;
+mod trials;
