@@ -1,0 +1,22 @@
+//! A spec file, from its bytes to its points, and back from `run.json`.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use wirecost::internals::spec::{Axes, Layer, Spec, SpecFile};
+
+/// Larger sweeps reach no other code, and slow the search.
+const MOST_COMBINATIONS: u64 = 200;
+
+fuzz_target!(|bytes: &[u8]| {
+    let backends = wirecost_transports::backends();
+    let Ok(file) = SpecFile::parse(bytes, "the input") else { return };
+    let Ok(spec) = Spec::resolve(&file, &Layer::default(), &backends) else { return };
+
+    // Otherwise `--resume` would take an unchanged spec for a changed one.
+    let stored = serde_json::from_str(&serde_json::to_string(&spec).unwrap()).unwrap();
+    assert_eq!(Spec::from_stored(stored).unwrap(), spec);
+
+    if spec.groups.iter().map(Axes::combinations).sum::<u64>() <= MOST_COMBINATIONS {
+        let _ = spec.points(&backends, |name| name == "tcp", 2);
+    }
+});
