@@ -38,7 +38,8 @@ impl Cadence {
             // A single length never changes, so callers may take any number at once.
             *count = u64::MAX;
         }
-        CadenceCursor { runs, run: 0, taken: 0 }
+        let (piece_bytes, left) = runs.first().copied().unwrap_or_default();
+        CadenceCursor { runs, run: 0, piece_bytes, left }
     }
 }
 
@@ -47,23 +48,26 @@ impl Cadence {
 pub struct CadenceCursor {
     runs: Vec<(usize, u64)>,
     run: usize,
-    taken: u64,
+    piece_bytes: usize,
+    /// What remains of the current run. Zero only if there are no runs.
+    left: u64,
 }
 
 impl CadenceCursor {
     /// The next piece's length, and how many pieces in a row have it.
     #[inline]
     pub fn peek(&self) -> Option<(usize, u64)> {
-        self.runs.get(self.run).map(|&(piece_bytes, count)| (piece_bytes, count - self.taken))
+        (self.left > 0).then_some((self.piece_bytes, self.left))
     }
 
     /// Moves past `count` pieces, at most as many as [`peek`](Self::peek) gave.
     #[inline]
     pub fn advance(&mut self, count: u64) {
-        self.taken += count;
-        if self.runs.get(self.run).is_some_and(|&(_, in_run)| self.taken >= in_run) {
-            self.taken = 0;
+        if count < self.left {
+            self.left -= count;
+        } else if !self.runs.is_empty() {
             self.run = (self.run + 1) % self.runs.len();
+            (self.piece_bytes, self.left) = self.runs[self.run];
         }
     }
 }

@@ -18,6 +18,16 @@ struct Outgoing {
     pattern: Option<Pattern>,
 }
 
+impl Outgoing {
+    #[inline]
+    fn record(&mut self, piece_bytes: usize, taken: u32, tally: &Tally) {
+        self.cadence.advance(taken.into());
+        self.pieces += u64::from(taken);
+        self.bytes += u64::from(taken) * piece_bytes as u64;
+        bump(&tally.sent_pieces, taken.into());
+    }
+}
+
 pub struct Lanes<'a> {
     pub(super) engine: &'a mut dyn Transport,
     tally: &'a Tally,
@@ -72,16 +82,13 @@ impl<'a> Lanes<'a> {
     }
 
     /// Queues the lane's next pieces until it has sent `total_pieces` or its window is full.
-    #[inline]
+    #[inline(always)]
     pub fn send_until(&mut self, lane: Lane, total_pieces: u64) -> Result<()> {
-        loop {
-            let outgoing = &mut self.outgoing[lane];
-            let Some((piece_bytes, alike)) = outgoing.cadence.peek() else { return Ok(()) };
-            let wanted =
-                total_pieces.saturating_sub(outgoing.pieces).min(alike).min(1 << 16) as u32;
-            if wanted == 0 {
-                return Ok(());
-            }
+        let outgoing = &mut self.outgoing[lane];
+        while let Some((piece_bytes, alike)) = outgoing.cadence.peek()
+            && outgoing.pieces < total_pieces
+        {
+            let wanted = (total_pieces - outgoing.pieces).min(alike).min(1 << 16) as u32;
             let taken = match &mut outgoing.pattern {
                 None => self.engine.send(lane, piece_bytes, wanted, None)?,
                 Some(pattern) => self.engine.send(
@@ -91,28 +98,21 @@ impl<'a> Lanes<'a> {
                     Some(&mut |slot| pattern.fill(slot)),
                 )?,
             };
-            self.record(lane, piece_bytes, taken);
+            outgoing.record(piece_bytes, taken, self.tally);
             if taken < wanted {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     }
 
     /// Queues the lane's next piece with the rule's own content. False when the window is full.
     pub fn send_filled(&mut self, lane: Lane, fill: Fill<'_>) -> Result<bool> {
-        let Some((piece_bytes, _)) = self.outgoing[lane].cadence.peek() else { return Ok(false) };
-        let taken = self.engine.send(lane, piece_bytes, 1, Some(fill))?;
-        self.record(lane, piece_bytes, taken);
-        Ok(taken == 1)
-    }
-
-    #[inline]
-    fn record(&mut self, lane: Lane, piece_bytes: usize, taken: u32) {
         let outgoing = &mut self.outgoing[lane];
-        outgoing.cadence.advance(taken.into());
-        outgoing.pieces += u64::from(taken);
-        outgoing.bytes += u64::from(taken) * piece_bytes as u64;
-        bump(&self.tally.sent_pieces, taken.into());
+        let Some((piece_bytes, _)) = outgoing.cadence.peek() else { return Ok(false) };
+        let taken = self.engine.send(lane, piece_bytes, 1, Some(fill))?;
+        outgoing.record(piece_bytes, taken, self.tally);
+        Ok(taken == 1)
     }
 
     /// Lets the engine work. Bytes are counted only once they have passed every check.
