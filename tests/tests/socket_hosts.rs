@@ -178,6 +178,32 @@ fn each_end_reports_the_congestion_control_that_it_really_has() {
     });
 }
 
+/// A delayed ACK for each turn of the window would make this last 200 s.
+#[test]
+fn a_small_zero_copy_window_does_not_wait_for_delayed_acks() {
+    alone("a_small_zero_copy_window_does_not_wait_for_delayed_acks", || {
+        const PIECES: u32 = 20_000;
+        let small =
+            Scenario { traffic: Traffic::Backward, inspect: false, window: 4, ..stream(64) };
+        for subject in runnable(&ZERO_COPY) {
+            let mut unsent = PIECES;
+            let send = |engine: &mut dyn Transport| {
+                unsent -= engine.send(0, 64, unsent, None)?;
+                drain(engine)
+            };
+            with_peer(&subject, &small, send, |engine| {
+                let (mut received, deadline) = (0, Instant::now() + Duration::from_secs(30));
+                while received < 64 * PIECES as usize {
+                    assert!(Instant::now() < deadline, "{}: {received} bytes", subject.backend);
+                    engine.progress(Wait::TICK, &mut |delivery| received += delivery.len)?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
 /// The sender has a backlog at first, so it corks, and the last piece is far below the receiver's
 /// low-water mark. Neither end calls `flush`.
 #[test]

@@ -15,11 +15,14 @@ pub(crate) struct LowWater {
 
 impl LowWater {
     /// With more lanes one wake-up serves several already, and more would lie uncounted.
-    pub fn new(plan: &Plan) -> Self {
+    ///
+    /// A zero-copy sender stands still until its pieces are acknowledged, and the kernel delays
+    /// the ACK of a small segment by 40 ms while nobody reads it.
+    pub fn new(plan: &Plan, zero_copy: bool) -> Self {
         let sleeps_on_one_stream = plan.lanes() == 1 && plan.wait == WaitMode::Block;
         let applies = sleeps_on_one_stream && !plan.low_latency && !plan.peer_of(0).sends;
         // A pass that only polls for uploads would lower it again at once.
-        let applies = applies && plan.memory == Memory::Host;
+        let applies = applies && plan.memory == Memory::Host && !zero_copy;
         Self { applies, raised: false, flushed: false }
     }
 

@@ -34,10 +34,8 @@ impl<S: Sender> Engine<S> {
         let plan = Plan { window: S::useful_window(plan), ..plan.clone() };
         let (end, addresses) = Endpoint::open(&plan, S::REFILL, 1)?;
         let path = Path { end, sender, receiver: Receiver::Discard };
-        Ok((
-            Self { path, scheduler: Scheduler::Unconnected, low_water: LowWater::new(&plan) },
-            addresses,
-        ))
+        let low_water = LowWater::new(&plan, S::AWAITS_ACKS);
+        Ok((Self { path, scheduler: Scheduler::Unconnected, low_water }, addresses))
     }
 }
 

@@ -18,6 +18,8 @@ pub(super) trait Sender: Sized + 'static {
     const REFILL: Refill = Refill::InPlace;
     /// Whether `send` honours `may_block`, and needs no `reap`.
     const DIRECT: bool = false;
+    /// Whether a piece stays in the window until the peer has acknowledged it.
+    const AWAITS_ACKS: bool = false;
 
     /// How many pieces of a lane are worth queueing.
     fn useful_window(plan: &Plan) -> u32 {

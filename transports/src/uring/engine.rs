@@ -41,7 +41,8 @@ impl Engine {
         if let Some(zero_copy) = &mut sends.zero_copy {
             zero_copy.registered = register_outbox(&ring, &end)?;
         }
-        Ok((Self { ring, sends, receives, end, mode, low_water: LowWater::new(plan) }, addresses))
+        let low_water = LowWater::new(plan, mode.zero_copy);
+        Ok((Self { ring, sends, receives, end, mode, low_water }, addresses))
     }
 
     fn reap(&mut self, deliver: Deliver) -> Result<bool> {
