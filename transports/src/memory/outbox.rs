@@ -5,6 +5,7 @@
 //! A piece of GPU memory is downloaded to a slot of its own while earlier ones are being sent.
 
 use std::collections::VecDeque;
+use std::ptr;
 
 use super::HostBuffer;
 use super::host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
@@ -219,15 +220,40 @@ impl Outbox {
         })
     }
 
+    /// Every piece that `ready` gives, in order.
+    #[inline]
+    pub fn all_ready(&self, lane: Lane) -> impl Iterator<Item = Unsent> {
+        let queue = &self.queues[lane];
+        let base = self.buffer.as_ref().map_or(ptr::null_mut(), HostBuffer::as_ptr);
+        let first = queue.oldest.wrapping_add(queue.sent_pieces as u32);
+        let mut skipped = queue.partial_bytes;
+        let ready = queue.pieces.range(queue.sent_pieces..queue.pieces.len() - queue.downloading);
+        ready.enumerate().map(move |(nth, piece)| {
+            let skipped = std::mem::take(&mut skipped);
+            Unsent {
+                id: first.wrapping_add(nth as u32),
+                start: base.wrapping_add(piece.offset + skipped),
+                len: piece.len - skipped,
+            }
+        })
+    }
+
+    /// Records that the kernel took all that was left of the first `count` pieces not sent.
+    #[inline]
+    pub fn sent_whole(&mut self, lane: Lane, count: usize) {
+        let queue = &mut self.queues[lane];
+        queue.partial_bytes = 0;
+        queue.sent_pieces += count;
+        queue.release();
+    }
+
     /// Records that the kernel took `bytes` more of the first piece that is not sent.
     #[inline]
     pub fn sent(&mut self, lane: Lane, bytes: usize) {
         let queue = &mut self.queues[lane];
         queue.partial_bytes += bytes;
         if queue.partial_bytes == queue.pieces[queue.sent_pieces].len {
-            queue.partial_bytes = 0;
-            queue.sent_pieces += 1;
-            queue.release();
+            self.sent_whole(lane, 1);
         }
     }
 

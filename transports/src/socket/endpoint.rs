@@ -122,6 +122,18 @@ impl Endpoint {
     #[inline]
     pub fn sent(&mut self, lane: Lane, bytes: usize) {
         self.outbox.sent(lane, bytes);
+        self.note_if_dry(lane);
+    }
+
+    /// Records that the kernel took all that was left of the lane's next `count` pieces.
+    #[inline]
+    pub fn sent_whole(&mut self, lane: Lane, count: usize) {
+        self.outbox.sent_whole(lane, count);
+        self.note_if_dry(lane);
+    }
+
+    #[inline]
+    fn note_if_dry(&mut self, lane: Lane) {
         if !self.outbox.has_unsent(lane) {
             self.corks.ran_dry(lane);
         }

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::net::SendFlags;
 
 use super::engine::Path;
-use super::sender::Sender;
+use super::receiver::Receiver;
+use super::sender::settle;
 use super::{Budget, Step};
 use crate::memory::Deliver;
 use crate::socket::Endpoint;
@@ -35,7 +37,7 @@ impl Direct {
     }
 
     #[inline]
-    pub fn progress<S: Sender>(
+    pub fn progress<S>(
         &mut self,
         path: &mut Path<S>,
         patience: Duration,
@@ -66,33 +68,60 @@ impl Direct {
 
     /// Sends, then receives. Only the first call may block.
     #[inline]
-    fn pass<S: Sender>(
-        &mut self,
-        path: &mut Path<S>,
-        may_block: bool,
-        deliver: Deliver,
-    ) -> Result<bool> {
-        let Path { end, sender, receiver } = path;
-        let sent = repeat(may_block, |may_block| match end.outbox.ready(LANE, 0) {
-            Some(piece) => sender.send(end, LANE, piece, may_block),
-            None => Ok(Step::Starved),
-        })?;
+    fn pass<S>(&mut self, path: &mut Path<S>, may_block: bool, deliver: Deliver) -> Result<bool> {
+        let Path { end, receiver, .. } = path;
+        let sent = send_ready(end, may_block)?;
         // A request that has only just left has no reply yet, so looking would waste a call.
         let awaits_reply = sent && end.plan.low_latency && !end.outbox.has_unsent(LANE);
         self.owes_receive = awaits_reply && !self.owes_receive;
         if !self.receives || self.owes_receive {
             return Ok(sent);
         }
-        Ok(sent | repeat(may_block, |may_block| receiver.receive(end, LANE, may_block, deliver))?)
+        Ok(sent | receive_waiting(end, receiver, may_block, deliver)?)
     }
 }
 
-/// Repeats a call while it moves all that it asks for, and returns whether anything moved.
+/// Sends pieces while the socket takes them whole, and returns whether anything moved.
+///
+/// They are booked together afterwards. The CPU overlaps no work with a system call, so
+/// bookkeeping between two calls costs a tenth of the rate of small messages.
 #[inline]
-fn repeat(may_block: bool, mut call: impl FnMut(bool) -> Result<Step>) -> Result<bool> {
+fn send_ready(end: &mut Endpoint, may_block: bool) -> Result<bool> {
+    let socket = &end.sockets[LANE];
+    let mut flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
+    let (mut budget, mut whole, mut cut_short) = (Budget::LANE, 0, None);
+    for piece in end.outbox.all_ready(LANE) {
+        // SAFETY: a piece that is not sent is not released.
+        let result = unsafe { sys::send(socket, piece, flags) };
+        if result != Ok(piece.len) {
+            cut_short = Some((piece, result));
+            break;
+        }
+        (whole, flags) = (whole + 1, SendFlags::DONTWAIT);
+        budget.spend(piece.len);
+        if !budget.remains() {
+            break;
+        }
+    }
+    if whole > 0 {
+        end.syscalls += whole as u64;
+        end.sent_whole(LANE, whole);
+    }
+    let last = cut_short.map(|(piece, result)| settle(end, LANE, piece, result)).transpose()?;
+    Ok(whole > 0 || matches!(last, Some(Step::Short(_))))
+}
+
+/// Receives while each call gets all that it asks for, and returns whether anything moved.
+#[inline]
+fn receive_waiting(
+    end: &mut Endpoint,
+    receiver: &mut Receiver,
+    may_block: bool,
+    deliver: Deliver,
+) -> Result<bool> {
     let (mut budget, mut moved) = (Budget::LANE, false);
     while budget.remains() {
-        match call(may_block && !moved)? {
+        match receiver.receive(end, LANE, may_block && !moved, deliver)? {
             Step::Moved(bytes) => budget.spend(bytes),
             Step::Short(_) => return Ok(true),
             Step::Blocked | Step::Starved => break,

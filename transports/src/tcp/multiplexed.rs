@@ -92,7 +92,7 @@ impl Multiplexed {
             while turn.remains()
                 && let Some(piece) = end.outbox.ready(lane, 0)
             {
-                match sender.send(end, lane, piece, false)? {
+                match sender.send(end, lane, piece)? {
                     // Only EAGAIN promises an edge, so a short send is followed by another.
                     Step::Moved(bytes) | Step::Short(bytes) => {
                         turn.spend(bytes);

@@ -16,7 +16,7 @@ const CACHED_BYTES: usize = 256 << 10;
 pub(super) trait Sender: Sized + 'static {
     const NAME: &'static str;
     const REFILL: Refill = Refill::InPlace;
-    /// Whether `send` honours `may_block`, and needs no `reap`.
+    /// Whether a plain `send` is all that it does, so that a scheduler may make the call itself.
     const DIRECT: bool = false;
     /// Whether a piece stays in the window until the peer has acknowledged it.
     const AWAITS_ACKS: bool = false;
@@ -37,14 +37,8 @@ pub(super) trait Sender: Sized + 'static {
         Ok(())
     }
 
-    /// Offers the kernel `piece`, which is the lane's first that is not sent.
-    fn send(
-        &mut self,
-        end: &mut Endpoint,
-        lane: Lane,
-        piece: Unsent,
-        may_block: bool,
-    ) -> Result<Step>;
+    /// Offers the kernel `piece`, which is the lane's first that is not sent. Never blocks.
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent) -> Result<Step>;
 
     /// Reads the lane's error queue, and returns whether that released anything.
     fn reap(&mut self, _end: &mut Endpoint, _lane: Lane) -> Result<bool> {
@@ -105,16 +99,9 @@ impl Sender for Copying {
     }
 
     #[inline]
-    fn send(
-        &mut self,
-        end: &mut Endpoint,
-        lane: Lane,
-        piece: Unsent,
-        may_block: bool,
-    ) -> Result<Step> {
-        let flags = if may_block { SendFlags::empty() } else { SendFlags::DONTWAIT };
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent) -> Result<Step> {
         // SAFETY: a piece that is not sent is not released.
-        let result = unsafe { sys::send(&end.sockets[lane], piece, flags) };
+        let result = unsafe { sys::send(&end.sockets[lane], piece, SendFlags::DONTWAIT) };
         settle(end, lane, piece, result)
     }
 

@@ -89,7 +89,7 @@ impl Sender for Splice {
         Ok(Self { reader, writer, sink, pipe_bytes, borrower: 0, lent_bytes: 0 })
     }
 
-    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent, _: bool) -> Result<Step> {
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent) -> Result<Step> {
         if self.borrower != lane || self.lent_bytes == 0 {
             self.empty_pipe(end)?;
             self.lend(end, lane, piece)?;

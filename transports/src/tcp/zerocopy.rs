@@ -64,7 +64,7 @@ impl Sender for ZeroCopy {
         end.configure("set SO_ZEROCOPY", enable)
     }
 
-    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent, _: bool) -> Result<Step> {
+    fn send(&mut self, end: &mut Endpoint, lane: Lane, piece: Unsent) -> Result<Step> {
         let loans = &mut self.loans[lane].pieces;
         if loans.len() == loans.capacity() {
             return Ok(Step::Blocked);
