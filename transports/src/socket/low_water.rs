@@ -2,7 +2,7 @@
 //! segment. Whoever delivers the segment pays for the wake-up, and on loopback that is the sender.
 
 use super::Endpoint;
-use crate::{Error, Facts, Memory, Plan, Result, WaitMode, sys};
+use crate::{Error, Facts, Plan, Result, WaitMode, sys};
 
 const MARK_BYTES: i32 = 256 << 10;
 
@@ -21,15 +21,15 @@ impl LowWater {
     pub fn new(plan: &Plan, zero_copy: bool) -> Self {
         let sleeps_on_one_stream = plan.lanes() == 1 && plan.wait == WaitMode::Block;
         let applies = sleeps_on_one_stream && !plan.low_latency && !plan.peer_of(0).sends;
-        // A pass that only polls for uploads would lower it again at once.
-        let applies = applies && plan.memory == Memory::Host && !zero_copy;
-        Self { applies, raised: false, flushed: false }
+        Self { applies: applies && !zero_copy, raised: false, flushed: false }
     }
 
     /// Takes the outcome of each `progress`.
     #[inline]
     pub fn follow(&mut self, end: &mut Endpoint, advanced: bool) -> Result<bool> {
-        let raise = self.applies && advanced && !self.flushed;
+        // A pass that could not sleep, because uploads were due, says nothing about the stream.
+        let flows = advanced || (self.raised && end.inbox.longest_sleep().is_zero());
+        let raise = self.applies && flows && !self.flushed;
         if std::mem::replace(&mut self.raised, raise) != raise {
             end.syscalls += 1;
             let bytes = if raise { MARK_BYTES } else { 1 };

@@ -84,7 +84,7 @@ impl Direct {
 /// Sends pieces while the socket takes them whole, and returns whether anything moved.
 ///
 /// They are booked together afterwards. The CPU overlaps no work with a system call, so
-/// bookkeeping between two calls costs a tenth of the rate of small messages.
+/// bookkeeping between two calls would show in the rate of small messages.
 #[inline]
 fn send_ready(end: &mut Endpoint, may_block: bool) -> Result<bool> {
     let socket = &end.sockets[LANE];
