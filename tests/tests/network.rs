@@ -41,6 +41,19 @@ fn every_socket_transport_crosses_a_veth_pair_over_ipv4_and_ipv6() {
     }
 }
 
+/// Held back by a cork, 17 messages would leave every 200 ms.
+#[test]
+fn small_zero_copy_messages_do_not_stall_at_an_ethernet_mtu() {
+    let Some([sender, receiver]) = netns::pair(1) else { return };
+    let _agent = receiver.agent("10.9.0.2");
+    let flags = "sweep --peer 10.9.0.2 --transport tcp-zc,uring-zc --workload stream,bidir \
+                 --size 64 --congestion reno --duration 1s --repeats 1";
+    for row in run_sweep(&mut sender.wirecost(flags)).ok_rows(4) {
+        let msgs_s = row.figures.get(Metric::MsgsS).unwrap();
+        assert!(msgs_s > 500.0, "{:?}: {msgs_s} messages a second", row.point);
+    }
+}
+
 #[test]
 fn reported_bytes_agree_with_the_counters_of_the_named_interface() {
     let Some([sender, receiver]) = netns::pair(2) else { return };

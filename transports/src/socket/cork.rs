@@ -9,8 +9,16 @@ use super::LaneQueue;
 use crate::memory::Outbox;
 use crate::{Error, Lane, Plan, Result};
 
+/// The kernel charges a whole page for each zero-copy piece, however small. A held tail of 17 of
+/// them fills a send buffer smaller than this, and the sender then waits 200 ms for the cork.
+const ZERO_COPY_ROOM_BYTES: usize = 128 << 10;
+
 pub(crate) struct Corks {
     allowed: bool,
+    /// Zero-copy lanes whose send buffer has yet to grow to `ZERO_COPY_ROOM_BYTES`.
+    cramped: Vec<bool>,
+    /// Zero-copy lanes that also receive.
+    owes_acks: Vec<bool>,
     corked: Vec<bool>,
     /// Corked lanes that ran out of pieces. The caller has until its next `progress` to add more.
     ran_dry: LaneQueue,
@@ -18,9 +26,12 @@ pub(crate) struct Corks {
 }
 
 impl Corks {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, zero_copy: bool) -> Self {
+        let peers = || (0..plan.lanes()).map(|lane| plan.peer_of(lane));
         Self {
             allowed: !plan.low_latency,
+            cramped: peers().map(|peer| zero_copy && peer.sends).collect(),
+            owes_acks: peers().map(|peer| zero_copy && peer.receives).collect(),
             corked: vec![false; plan.lanes()],
             ran_dry: LaneQueue::new(plan.lanes()),
             syscalls: 0,
@@ -28,13 +39,19 @@ impl Corks {
     }
 
     pub fn allowed(&self) -> bool {
-        self.allowed
+        self.allowed && !self.cramped.contains(&true)
     }
 
     /// The caller has more for the lane than its window holds.
     #[inline]
     pub fn backlog(&mut self, sockets: &[Socket], lane: Lane) -> Result<()> {
-        self.set(sockets, lane, self.allowed)
+        if self.allowed && self.cramped[lane] {
+            self.syscalls += 1;
+            let room = sockets[lane].send_buffer_size();
+            self.cramped[lane] =
+                room.map_err(|e| Error::os("read SO_SNDBUF", e))? < ZERO_COPY_ROOM_BYTES;
+        }
+        self.set(sockets, lane, self.allowed && !self.cramped[lane])
     }
 
     #[inline]
@@ -50,9 +67,20 @@ impl Corks {
         while let Some(lane) = self.ran_dry.pop() {
             if !outbox.has_unsent(lane) {
                 self.set(sockets, lane, false)?;
+                self.hasten_acks(sockets, lane)?;
             }
         }
         Ok(())
+    }
+
+    /// The kernel keeps an ACK for the next data to carry. If both ends' windows are full, there is
+    /// none.
+    fn hasten_acks(&mut self, sockets: &[Socket], lane: Lane) -> Result<()> {
+        if !self.owes_acks[lane] {
+            return Ok(());
+        }
+        self.syscalls += 1;
+        sockets[lane].set_tcp_quickack(true).map_err(|e| Error::os("set TCP_QUICKACK", e))
     }
 
     /// Sends every tail, and holds none back from now on.

@@ -23,6 +23,9 @@ pub(crate) struct Endpoint {
     pub outbox: Outbox,
     pub inbox: Inbox,
     pub corks: Corks,
+    /// Whether a piece stays in the sender's window until it is acknowledged. Whatever delays a
+    /// tail or its ACK then stops the lane.
+    pub zero_copy: bool,
     /// System calls on the data path; whoever makes one counts it.
     pub syscalls: u64,
     listeners: Vec<(usize, Socket)>,
@@ -57,7 +60,12 @@ pub(crate) fn lost(lane: Lane, errno: Option<Errno>) -> Error {
 
 impl Endpoint {
     /// Listens and allocates. A peer that this side dials gets an empty address.
-    pub fn open(plan: &Plan, refill: Refill, min_buffers: usize) -> Result<(Self, Vec<Address>)> {
+    pub fn open(
+        plan: &Plan,
+        refill: Refill,
+        zero_copy: bool,
+        min_buffers: usize,
+    ) -> Result<(Self, Vec<Address>)> {
         let mut listeners = Vec::new();
         let mut addresses = vec![Address::new(); plan.peers.len()];
         for (index, _) in plan.peers.iter().enumerate().filter(|(_, peer)| !peer.dials) {
@@ -75,7 +83,8 @@ impl Endpoint {
             sockets: Vec::new(),
             outbox: Outbox::new(plan, refill)?,
             inbox: Inbox::new(plan, min_buffers)?,
-            corks: Corks::new(plan),
+            corks: Corks::new(plan, zero_copy),
+            zero_copy,
             syscalls: 0,
             listeners,
         };
@@ -90,8 +99,12 @@ impl Endpoint {
         self.configure("set TCP options", |socket| {
             // The handshake looks like request and reply, for which the kernel delays its ACKs.
             socket.set_tcp_quickack(true)?;
-            socket.set_tcp_nodelay(self.plan.low_latency)
+            socket.set_tcp_nodelay(self.nodelay())
         })
+    }
+
+    fn nodelay(&self) -> bool {
+        self.plan.low_latency || self.zero_copy
     }
 
     /// In a process with threads, each doubling of the table waits out an RCU grace period.
@@ -185,7 +198,7 @@ impl Endpoint {
         if let Some(name) = self.sockets.first().and_then(options::congestion) {
             facts.settings.insert("congestion".into(), name);
         }
-        facts.settings.insert("nodelay".into(), self.plan.low_latency.to_string());
+        facts.settings.insert("nodelay".into(), self.nodelay().to_string());
         facts.settings.insert("cork".into(), self.corks.allowed().to_string());
         self.outbox.describe(&mut facts);
         self.inbox.describe(&mut facts);

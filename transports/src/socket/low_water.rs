@@ -2,7 +2,7 @@
 //! segment. Whoever delivers the segment pays for the wake-up, and on loopback that is the sender.
 
 use super::Endpoint;
-use crate::{Error, Facts, Plan, Result, WaitMode, sys};
+use crate::{Error, Facts, Result, WaitMode, sys};
 
 const MARK_BYTES: i32 = 256 << 10;
 
@@ -18,10 +18,11 @@ impl LowWater {
     ///
     /// A zero-copy sender stands still until its pieces are acknowledged, and the kernel delays
     /// the ACK of a small segment by 40 ms while nobody reads it.
-    pub fn new(plan: &Plan, zero_copy: bool) -> Self {
+    pub fn new(end: &Endpoint) -> Self {
+        let plan = &end.plan;
         let sleeps_on_one_stream = plan.lanes() == 1 && plan.wait == WaitMode::Block;
         let applies = sleeps_on_one_stream && !plan.low_latency && !plan.peer_of(0).sends;
-        Self { applies: applies && !zero_copy, raised: false, flushed: false }
+        Self { applies: applies && !end.zero_copy, raised: false, flushed: false }
     }
 
     /// Takes the outcome of each `progress`.

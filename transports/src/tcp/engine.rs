@@ -32,9 +32,9 @@ impl<S: Sender> Engine<S> {
     pub fn open(plan: &Plan) -> Result<(Self, Vec<Address>)> {
         let sender = S::new(plan)?;
         let plan = Plan { window: S::useful_window(plan), ..plan.clone() };
-        let (end, addresses) = Endpoint::open(&plan, S::REFILL, 1)?;
+        let (end, addresses) = Endpoint::open(&plan, S::REFILL, S::ZERO_COPY, 1)?;
         let path = Path { end, sender, receiver: Receiver::Discard };
-        let low_water = LowWater::new(&plan, S::AWAITS_ACKS);
+        let low_water = LowWater::new(&path.end);
         Ok((Self { path, scheduler: Scheduler::Unconnected, low_water }, addresses))
     }
 }

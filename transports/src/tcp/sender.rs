@@ -19,7 +19,7 @@ pub(super) trait Sender: Sized + 'static {
     /// Whether a plain `send` is all that it does, so that a scheduler may make the call itself.
     const DIRECT: bool = false;
     /// Whether a piece stays in the window until the peer has acknowledged it.
-    const AWAITS_ACKS: bool = false;
+    const ZERO_COPY: bool = false;
 
     /// How many pieces of a lane are worth queueing.
     fn useful_window(plan: &Plan) -> u32 {

@@ -41,7 +41,7 @@ fn enable(socket: &Socket) -> io::Result<()> {
 
 impl Sender for ZeroCopy {
     const NAME: &'static str = "tcp-zc";
-    const AWAITS_ACKS: bool = true;
+    const ZERO_COPY: bool = true;
 
     fn probe() -> Result<()> {
         Socket::new(Domain::IPV4, Type::STREAM, None).and_then(|s| enable(&s)).map_err(|e| {

@@ -35,13 +35,13 @@ impl Engine {
         let receiving = (0..plan.lanes()).filter(|&lane| plan.peer_of(lane).receives).count();
         let min_buffers = if mode.multishot { MIN_SHARED_BUFFERS } else { receiving };
         let mut sends = Sends::new(plan, mode.zero_copy)?;
-        let (end, addresses) = Endpoint::open(plan, Refill::InPlace, min_buffers)?;
+        let (end, addresses) = Endpoint::open(plan, Refill::InPlace, mode.zero_copy, min_buffers)?;
         let ring = Ring::new(Sends::entries(plan) + plan.lanes(), mode.defer_taskrun)?;
         let receives = Receives::new(&ring, &end, mode.multishot)?;
         if let Some(zero_copy) = &mut sends.zero_copy {
             zero_copy.registered = register_outbox(&ring, &end)?;
         }
-        let low_water = LowWater::new(plan, mode.zero_copy);
+        let low_water = LowWater::new(&end);
         Ok((Self { ring, sends, receives, end, mode, low_water }, addresses))
     }
 
