@@ -169,15 +169,18 @@ impl<'s> Race<'s, '_> {
         }
     }
 
-    /// Cuts undecided sizes so that in each part someone is nowhere clearly behind.
+    /// Cuts undecided sizes so that whoever has the best mean at one size of a part is nowhere in
+    /// it clearly behind. The part's heading would otherwise leave that one out.
     fn ties(&self, sizes: Range<usize>, leaders: &[usize]) -> Vec<Range<usize>> {
         let mut parts: Vec<Range<usize>> = Vec::new();
         let mut unbeaten = Vec::new();
         for size in sizes {
             let holds = |&lane: &usize| !self.beats(leaders[size], lane, size..size + 1);
             unbeaten.retain(holds);
+            let all_hold =
+                |start: usize| leaders[start..=size].iter().all(|it| unbeaten.contains(it));
             match parts.last_mut() {
-                Some(part) if !unbeaten.is_empty() => part.end = size + 1,
+                Some(part) if all_hold(part.start) => part.end = size + 1,
                 _ => {
                     unbeaten = (0..self.lanes.len()).filter(holds).collect();
                     parts.push(size..size + 1);

@@ -134,7 +134,11 @@ fn a_tie_does_not_hide_who_is_behind_at_some_sizes() {
     });
     assert_says(
         &summary_table(&[run]),
-        &["no clear difference between tcp and uring.", "behind: tcp-splice at 64 B to 256 B."],
+        &[
+            "64 B to 256 B: no clear difference between tcp and uring.",
+            "behind: tcp-splice.",
+            "1 KiB to 64 KiB: no clear difference.",
+        ],
     );
 }
 
