@@ -1,7 +1,7 @@
 //! Writes a results table so that no crash or full disk damages a finished row.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,8 @@ pub struct ResultsWriter {
 impl ResultsWriter {
     /// Creates the file with its header, or continues it after its last whole row.
     pub fn append_to(path: &Path) -> Result<Self> {
-        let file = File::options().read(true).append(true).create(true).open(path);
+        // Not O_APPEND, under which a cached 9p share, as in a VM, stores whole pages twice.
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
         let file = file.map_err(Error::io("open", path))?;
         let length = file.metadata().map_err(Error::io("read", path))?.len();
         let header = header_line();
@@ -56,7 +57,7 @@ impl ResultsWriter {
     }
 
     fn append(&mut self, line: &str) -> Result<()> {
-        if let Err(cause) = self.file.write_all(line.as_bytes()) {
+        if let Err(cause) = self.file.write_all_at(line.as_bytes(), self.length) {
             let outcome = match self.file.set_len(self.length) {
                 Ok(()) => "the unfinished row was taken back and all earlier rows are intact",
                 Err(_) => "all earlier rows are intact and the unfinished one will be ignored",
