@@ -42,3 +42,14 @@ fn label_of(ip: IpAddr) -> Option<String> {
         label
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_interface_of_an_address() {
+        assert_eq!(label_of([127, 0, 0, 1].into()).as_deref(), Some("lo"));
+        assert_eq!(label_of([255, 255, 255, 255].into()), None);
+    }
+}
