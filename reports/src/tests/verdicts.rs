@@ -2,7 +2,7 @@
 
 use super::synthetic::{TRANSPORTS, grid, modelled, point, run_of};
 use super::{all_pairs, assert_says, set_conditions};
-use crate::{Nic, Point, Row, Run, Status, summary_table};
+use crate::{Cost, End, Nic, Point, Row, Run, Status, summary_table};
 
 /// `tcp` at 10 Gbit/s and `other` at 30.
 fn duel(other: Point) -> Run {
@@ -85,6 +85,17 @@ fn only_like_work_on_real_devices_is_ranked() {
 fn a_winner_that_copied_everything_is_called_that() {
     let text = summary_table(&[duel(point("tcp-zc", "stream", 1 << 20))]);
     assert_says(&text, &["1 MiB: tcp-zc (all sends copied)."]);
+}
+
+#[test]
+fn round_trips_under_sampling_are_pointed_out() {
+    for samples in [None, Some(500.0)] {
+        let mut run = modelled(grid(&["tcp"], &["pingpong"], 2, &[1]));
+        for row in &mut run.rows {
+            End::ALL.iter().for_each(|&end| row.figures.set_cost(end, Cost::CpuSamples, samples));
+        }
+        assert_eq!(summary_table(&[run]).contains("without --attribute"), samples.is_some());
+    }
 }
 
 #[test]

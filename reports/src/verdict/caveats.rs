@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Evidence;
 use crate::analysis::{Cell, NOISY_HALF_WIDTH, Sweep, group_by};
 use crate::format::{counted, listed, percent, rough_size};
-use crate::{Cost, Status};
+use crate::{Cost, Metric, Status};
 
 /// A host counts as busy from this many cores in use with no trial running.
 const BUSY_CORES: f64 = 0.25;
@@ -84,6 +84,16 @@ pub(super) fn sentences(evidence: &Evidence) -> Vec<String> {
     if cells.iter().any(|cell| &*cell.point.rx == "discard") {
         sentences.push(
             "Rows with rx discard dropped their bytes in the kernel and are not ranked.".to_owned(),
+        );
+    }
+    let is_sampled_round_trip = |cell: &Cell| {
+        let row = cell.rows[0];
+        row.figures.get(Metric::RttP50Us).is_some() && row.total(None, Cost::CpuSamples).is_some()
+    };
+    if cells.iter().any(is_sampled_round_trip) {
+        sentences.push(
+            "CPU sampling lengthens round trips. For latency, sweep again without --attribute."
+                .to_owned(),
         );
     }
     let short: Vec<_> = cells.iter().filter(|cell| cell.fell_short()).collect();
