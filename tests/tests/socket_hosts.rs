@@ -178,52 +178,49 @@ fn each_end_reports_the_congestion_control_that_it_really_has() {
     });
 }
 
+/// The peer sends `pieces`, which must all arrive within `patience`. Neither end calls `flush`.
+fn assert_arrive(
+    subject: &Subject,
+    window: u32,
+    piece_bytes: usize,
+    pieces: u32,
+    patience: Duration,
+) -> Result<()> {
+    let scenario =
+        Scenario { traffic: Traffic::Backward, inspect: false, window, ..stream(piece_bytes) };
+    let mut unsent = pieces;
+    let send = |engine: &mut dyn Transport| {
+        unsent -= engine.send(0, piece_bytes, unsent, None)?;
+        drain(engine)
+    };
+    with_peer(subject, &scenario, send, |engine| {
+        let (mut received, deadline) = (0, Instant::now() + patience);
+        while received < piece_bytes * pieces as usize {
+            assert!(Instant::now() < deadline, "{}: {received} bytes", subject.backend);
+            engine.progress(Wait::TICK, &mut |delivery| received += delivery.len)?;
+        }
+        Ok(())
+    })
+}
+
 /// A delayed ACK for each turn of the window would make this last 200 s.
 #[test]
 fn a_small_zero_copy_window_does_not_wait_for_delayed_acks() {
     alone("a_small_zero_copy_window_does_not_wait_for_delayed_acks", || {
-        const PIECES: u32 = 20_000;
-        let small =
-            Scenario { traffic: Traffic::Backward, inspect: false, window: 4, ..stream(64) };
         for subject in runnable(&ZERO_COPY) {
-            let mut unsent = PIECES;
-            let send = |engine: &mut dyn Transport| {
-                unsent -= engine.send(0, 64, unsent, None)?;
-                drain(engine)
-            };
-            with_peer(&subject, &small, send, |engine| {
-                let (mut received, deadline) = (0, Instant::now() + Duration::from_secs(30));
-                while received < 64 * PIECES as usize {
-                    assert!(Instant::now() < deadline, "{}: {received} bytes", subject.backend);
-                    engine.progress(Wait::TICK, &mut |delivery| received += delivery.len)?;
-                }
-                Ok(())
-            })?;
+            assert_arrive(&subject, 4, 64, 20_000, Duration::from_secs(30))?;
         }
         Ok(())
     });
 }
 
 /// The sender has a backlog at first, so it corks, and the last piece is far below the receiver's
-/// low-water mark. Neither end calls `flush`.
+/// low-water mark.
 #[test]
 fn the_tail_of_a_burst_arrives_by_itself() {
     alone("the_tail_of_a_burst_arrives_by_itself", || {
-        let burst = Scenario { traffic: Traffic::Backward, inspect: false, ..stream(KIB) };
         for subject in runnable(&ALL) {
-            let mut unsent = 1000;
-            let send = |engine: &mut dyn Transport| {
-                unsent -= engine.send(0, KIB, unsent, None)?;
-                drain(engine)
-            };
-            with_peer(&subject, &burst, send, |engine| {
-                let (mut received, deadline) = (0, Instant::now() + Duration::from_secs(10));
-                while received < 1000 * KIB {
-                    assert!(Instant::now() < deadline, "{}: {received} bytes", subject.backend);
-                    engine.progress(Wait::TICK, &mut |delivery| received += delivery.len)?;
-                }
-                Ok(())
-            })?;
+            assert_arrive(&subject, stream(KIB).window, KIB, 1000, Duration::from_secs(10))?;
         }
         Ok(())
     });

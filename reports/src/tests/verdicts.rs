@@ -136,15 +136,21 @@ fn slow_hosts_and_links_are_named_and_no_others() {
 
 #[test]
 fn a_tie_does_not_hide_who_is_behind_at_some_sizes() {
-    let run = run_of(grid(&["tcp", "uring", "tcp-splice"], &["stream"], 6, &[1]), |point| {
-        match (&*point.transport, point.size_bytes) {
+    let summary = |splice_gbit_s: f64| {
+        let points = grid(&["tcp", "uring", "tcp-splice"], &["stream"], 6, &[1]);
+        summary_table(&[run_of(points, |point| match (&*point.transport, point.size_bytes) {
             ("tcp-splice", Some(..=256)) => 2.5,
-            ("tcp-splice", _) => 10.01,
+            ("tcp-splice", _) => splice_gbit_s,
             _ => 10.0,
-        }
-    });
+        })])
+    };
     assert_says(
-        &summary_table(&[run]),
+        &summary(9.99),
+        &["no clear difference between tcp and uring.", "behind: tcp-splice at 64 B to 256 B."],
+    );
+    // With the best mean at the larger sizes, it gets a range of its own there.
+    assert_says(
+        &summary(10.01),
         &[
             "64 B to 256 B: no clear difference between tcp and uring.",
             "behind: tcp-splice.",
