@@ -1,27 +1,31 @@
 //! The receive buffers of a socket engine, shared by its lanes and used in rotation.
 //!
-//! With GPU memory they only stage: a filled buffer is uploaded, then delivered, then freed.
+//! With GPU memory they only stage: a filled buffer rests, and is uploaded, delivered and freed.
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::HostBuffer;
 use super::host::{HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
-use super::staging::Staging;
+use super::staging::{Staging, resting_buffers};
 use crate::{Counters, Delivery, Facts, Lane, Memory, Pages, Plan, Result, RxMode, Touch};
 
 /// Smaller reads would make the receiver's system calls the limit for small messages.
 const MIN_READ_BYTES: usize = 256 << 10;
 /// The most that an io_uring buffer ring holds.
 const MAX_BUFFERS: usize = 1 << 15;
-/// Enough that a receive need not wait for an upload, and little enough to stay in the CPU's cache.
-const STAGING_BYTES: usize = 4 << 20;
+/// Beside the resting buffers: enough that a receive need not wait for an upload. More only takes
+/// room in the cache.
+const STAGING_BYTES: usize = 2 << 20;
 /// One to fill while another is uploaded.
 const MIN_STAGING_BUFFERS: usize = 2;
 /// In a stream the next packet ends a sleep, so this delays only the last bytes. Spinning on the
 /// upload instead would charge staging for CPU time that it does not need.
 const STREAM_UPLOAD_SLEEP: Duration = Duration::from_millis(1);
+/// When a stream is slow or ends, its bytes still count almost at once. From about 8 Gbit/s a
+/// channel, later buffers end the rest sooner.
+const LONGEST_REST: Duration = Duration::from_millis(2);
 
 /// A receive buffer's number, below [`Inbox::buffers`].
 pub(crate) type BufferId = u16;
@@ -29,7 +33,7 @@ pub(crate) type BufferId = u16;
 /// Where deliveries go.
 pub(crate) type Deliver<'a> = &'a mut dyn FnMut(Delivery<'_>);
 
-/// A buffer's bytes on their way to `offset` in GPU memory.
+/// A buffer's bytes, at `offset` in host memory until their upload starts, and then in GPU memory.
 struct Upload {
     id: BufferId,
     lane: Lane,
@@ -43,6 +47,9 @@ pub(crate) struct Inbox {
     /// Absent when no lane receives, or when the kernel discards the bytes.
     memory: Option<HostBuffer>,
     free: VecDeque<BufferId>,
+    /// Filled buffers that are not being uploaded yet, oldest first, each with its latest start.
+    resting: VecDeque<(Upload, Instant)>,
+    most_resting: usize,
     buffers: usize,
     receives: bool,
     inspect: bool,
@@ -65,13 +72,16 @@ impl Inbox {
         });
         let stride_bytes = read_bytes.next_multiple_of(dropped_page_bytes.unwrap_or(1));
         let receives = plan.peers.iter().any(|peer| peer.receives);
-        let (mut memory, mut staging, mut buffers) = (None, None, 0);
+        let (mut memory, mut staging, mut buffers, mut most_resting) = (None, None, 0, 0);
         if receives && plan.rx != RxMode::Discard {
             let wanted = match plan.memory {
                 Memory::Host => plan.working_set_bytes / stride_bytes,
                 Memory::Gpu => (STAGING_BYTES / stride_bytes).max(MIN_STAGING_BUFFERS),
             };
-            buffers = wanted.clamp(min_buffers, MAX_BUFFERS);
+            if plan.memory == Memory::Gpu && !plan.low_latency {
+                most_resting = resting_buffers(stride_bytes);
+            }
+            buffers = (wanted.max(min_buffers) + most_resting).min(MAX_BUFFERS);
             let memory = memory.insert(HostBuffer::new(buffers * stride_bytes, plan.pages)?);
             if dropped_page_bytes.is_some() {
                 memory.drop_pages(0, memory.len())?;
@@ -85,6 +95,8 @@ impl Inbox {
             staging,
             memory,
             free: (0..buffers as BufferId).collect(),
+            resting: VecDeque::with_capacity(most_resting + 1),
+            most_resting,
             buffers,
             receives,
             inspect: plan.inspect,
@@ -135,11 +147,10 @@ impl Inbox {
         let memory = self.memory.as_mut().expect("a buffer was taken");
         let start = usize::from(id) * self.stride_bytes;
         let (offset, len) = (start + at.start, at.len());
-        if let Some(staging) = &mut self.staging {
-            let (from, ticket) =
-                (memory.slice(offset, len), |offset| Upload { id, lane, offset, len });
-            // SAFETY: the buffer is not free again until its ticket is back.
-            return unsafe { staging.upload(from.as_ptr(), len, ticket) };
+        if self.staging.is_some() {
+            let now = Instant::now();
+            self.resting.push_back((Upload { id, lane, offset, len }, now + LONGEST_REST));
+            return self.upload_rested(now);
         }
         deliver(Delivery { lane, len, bytes: Some(memory.slice(offset, len)) });
         if let Some(page_bytes) = self.dropped_page_bytes {
@@ -150,9 +161,27 @@ impl Inbox {
         Ok(())
     }
 
+    fn upload_rested(&mut self, now: Instant) -> Result<()> {
+        let (Some(staging), Some(memory)) = (&mut self.staging, &self.memory) else {
+            return Ok(());
+        };
+        loop {
+            let crowded = self.resting.len() > self.most_resting;
+            let rested = self.resting.pop_front_if(|(_, latest)| crowded || *latest <= now);
+            let Some((upload, _)) = rested else { return Ok(()) };
+            let from = memory.slice(upload.offset, upload.len);
+            let ticket = |offset| Upload { offset, ..upload };
+            // SAFETY: the buffer is not free again until its ticket is back.
+            unsafe { staging.upload(from.as_ptr(), from.len(), ticket)? };
+        }
+    }
+
     /// Delivers what has reached its destination since `filled`, and returns whether any had.
     #[inline]
     pub fn poll(&mut self, deliver: Deliver) -> Result<bool> {
+        if !self.resting.is_empty() {
+            self.upload_rested(Instant::now())?;
+        }
         let Some(staging) = &mut self.staging else { return Ok(false) };
         let free_before = self.free.len();
         while let Some(Upload { id, lane, offset, len }) = staging.next_finished()? {
@@ -166,9 +195,12 @@ impl Inbox {
     /// How long the engine may sleep before it calls `poll`, since no upload will wake it.
     #[inline]
     pub fn longest_sleep(&self) -> Duration {
-        match self.staging.as_ref().map_or(0, Staging::pending_copies) {
-            0 => Duration::MAX,
-            uploads if self.low_latency || 2 * uploads >= self.buffers => Duration::ZERO,
+        let Some(staging) = &self.staging else { return Duration::MAX };
+        let crowds_receives = |uploads: usize| 2 * uploads >= self.buffers - self.most_resting;
+        match staging.pending_copies() {
+            0 if self.resting.is_empty() => Duration::MAX,
+            0 => LONGEST_REST,
+            uploads if self.low_latency || crowds_receives(uploads) => Duration::ZERO,
             _ => STREAM_UPLOAD_SLEEP,
         }
     }
@@ -183,6 +215,7 @@ impl Inbox {
         facts.read_bytes = self.receives.then_some(self.read_bytes as u64);
         if let Some(staging) = &self.staging {
             facts.stages_receives = true;
+            facts.settings.insert("staged_behind".into(), self.most_resting.to_string());
             staging.describe(facts);
         }
     }

@@ -4,6 +4,7 @@ mod host;
 mod inbox;
 mod outbox;
 mod region;
+mod slots;
 mod staging;
 
 pub use host::HostBuffer;

@@ -9,12 +9,12 @@ use std::ptr;
 
 use super::HostBuffer;
 use super::host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
-use super::staging::Staging;
+use super::slots::Slots;
+use super::staging::{Staging, resting_buffers};
 use crate::{Counters, Error, Facts, Fill, Lane, Memory, Plan, Result};
 
-/// How far downloads run ahead of the sockets, over all lanes. Bytes that wait longer leave the
-/// CPU's cache before the kernel reads them.
-const DOWNLOAD_AHEAD_BYTES: usize = 2 << 20;
+/// How far downloads run ahead of the sockets, over all lanes. More only takes room in the cache.
+const DOWNLOAD_AHEAD_BYTES: usize = 1 << 20;
 /// One to send while another is downloaded.
 const MIN_PIECES_AHEAD: usize = 2;
 
@@ -62,17 +62,14 @@ struct Queue {
     partial_bytes: usize,
     /// The window, or zero for a lane that does not send.
     capacity: usize,
-    /// The offsets of the lane's own slots that hold no piece, the last released on top. Absent
-    /// when all lanes share an immutable payload.
-    free_slots: Option<Vec<usize>>,
 }
 
 impl Queue {
     #[inline]
-    fn release(&mut self) {
+    fn release(&mut self, slots: &mut Option<Slots>) {
         while self.sent_pieces > 0 && self.pieces[0].holds == 0 {
-            if let (Some(piece), Some(slots)) = (self.pieces.pop_front(), &mut self.free_slots) {
-                slots.push(piece.offset);
+            if let (Some(piece), Some(slots)) = (self.pieces.pop_front(), &mut *slots) {
+                slots.give_back(piece.offset);
             }
             self.sent_pieces -= 1;
             self.oldest = self.oldest.wrapping_add(1);
@@ -89,6 +86,8 @@ pub(crate) struct Outbox {
     staging: Option<Staging<Lane>>,
     /// Absent when no lane sends.
     buffer: Option<HostBuffer>,
+    /// Absent when all lanes share an immutable payload.
+    slots: Option<Slots>,
     queues: Vec<Queue>,
     piece_bytes: usize,
     /// The most pieces that a lane may have queued and not sent.
@@ -111,25 +110,26 @@ impl Outbox {
             Refill::FreshPages => plan.piece_bytes.next_multiple_of(SMALL_PAGE_BYTES),
         });
         let mut queues: Vec<Queue> = (0..plan.lanes()).map(|_| Queue::default()).collect();
-        let mut slots_bytes = 0;
         for (_, queue) in queues.iter_mut().enumerate().filter(|(l, _)| plan.peer_of(*l).sends) {
             queue.pieces.reserve_exact(window);
             queue.capacity = window;
-            let offsets =
-                |bytes| (0..window).rev().map(|slot| slots_bytes + slot * bytes).collect();
-            queue.free_slots = slot_bytes.map(offsets);
-            slots_bytes += window * slot_bytes.unwrap_or(0);
         }
         let piece_bytes = plan.piece_bytes;
-        let bytes = slot_bytes.map_or(plan.working_set_bytes.max(piece_bytes), |_| slots_bytes);
+        let usable: usize = queues.iter().map(|queue| queue.capacity).sum();
+        let (bytes, slots) = match slot_bytes {
+            Some(slot_bytes) => {
+                let resting = if on_gpu { resting_buffers(slot_bytes) } else { 0 };
+                ((usable + resting) * slot_bytes, Some(Slots::new(slot_bytes, usable, resting)))
+            }
+            None => (plan.working_set_bytes.max(piece_bytes), None),
+        };
         let sends = plan.peers.iter().any(|peer| peer.sends);
         let buffer = sends.then(|| HostBuffer::new(bytes, plan.pages)).transpose()?;
         let (mut staging, mut most_unsent) = (None, window);
         if let Some(buffer) = buffer.as_ref().filter(|_| on_gpu) {
-            let slots: usize = queues.iter().map(|queue| queue.capacity).sum();
-            let ahead = DOWNLOAD_AHEAD_BYTES / (piece_bytes * (slots / window));
+            let ahead = DOWNLOAD_AHEAD_BYTES / (piece_bytes * (usable / window));
             most_unsent = window.min(ahead.max(MIN_PIECES_AHEAD));
-            let staging = staging.insert(Staging::new(plan, slots, piece_bytes)?);
+            let staging = staging.insert(Staging::new(plan, usable, piece_bytes)?);
             if !drops_pages {
                 // SAFETY: the buffer keeps its pages, and the staging is dropped first.
                 unsafe { staging.pin(buffer)? };
@@ -139,6 +139,7 @@ impl Outbox {
         Ok(Self {
             staging,
             buffer,
+            slots,
             queues,
             piece_bytes,
             most_unsent,
@@ -172,8 +173,8 @@ impl Outbox {
         let room = (queue.capacity - queue.pieces.len()).min(self.most_unsent - unsent);
         let taken = room.min(count as usize);
         for _ in 0..taken {
-            let offset = if let Some(slots) = &mut queue.free_slots {
-                let offset = slots.pop().expect("a lane has a slot for each piece of its window");
+            let offset = if let Some(slots) = &mut self.slots {
+                let offset = slots.take();
                 if self.drops_pages {
                     self.syscalls += 1;
                     buffer.drop_pages(offset, len)?;
@@ -244,7 +245,7 @@ impl Outbox {
         let queue = &mut self.queues[lane];
         queue.partial_bytes = 0;
         queue.sent_pieces += count;
-        queue.release();
+        queue.release(&mut self.slots);
     }
 
     /// Records that the kernel took `bytes` more of the first piece that is not sent.
@@ -266,7 +267,7 @@ impl Outbox {
     pub fn let_go(&mut self, lane: Lane, id: PieceId) {
         let queue = &mut self.queues[lane];
         queue.piece(id).holds -= 1;
-        queue.release();
+        queue.release(&mut self.slots);
     }
 
     /// Moves queued pieces towards being ready, and returns whether any became so.

@@ -1,0 +1,78 @@
+//! Which parts of a send buffer hold no piece.
+
+use std::collections::VecDeque;
+
+/// The offsets of equal slots, shared by an engine's lanes.
+pub(super) struct Slots {
+    /// The next to use is on top, so that no more slots are touched than the traffic needs.
+    free: Vec<usize>,
+    /// The last ones given back, oldest first. Its length never changes.
+    resting: VecDeque<usize>,
+}
+
+impl Slots {
+    /// Up to `usable` slots may be out at once. One that comes back is not used again until
+    /// `resting` others have come back after it, so the buffer must hold the sum.
+    pub fn new(slot_bytes: usize, usable: usize, resting: usize) -> Self {
+        let offset = |slot: usize| slot * slot_bytes;
+        Self {
+            free: (0..usable).rev().map(offset).collect(),
+            resting: (usable..usable + resting).map(offset).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> usize {
+        self.free.pop().expect("there is a slot for each piece of every window")
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, offset: usize) {
+        let rested = self.resting.pop_front().inspect(|_| self.resting.push_back(offset));
+        self.free.push(rested.unwrap_or(offset));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_slot_has_one_user_and_rests_between_two(
+            usable in 1..9usize,
+            resting in 0..6usize,
+            steps in prop::collection::vec(prop::option::of(0..8usize), 0..300),
+        ) {
+            let mut slots = Slots::new(64, usable, resting);
+            let (mut out, mut returned_as, mut returns) = (Vec::new(), HashMap::new(), 0);
+            let mut most_out = 0;
+            for step in steps {
+                match step {
+                    Some(which) if !out.is_empty() => {
+                        let offset = out.swap_remove(which % out.len());
+                        slots.give_back(offset);
+                        returns += 1;
+                        returned_as.insert(offset, returns);
+                    }
+                    _ if out.len() < usable => {
+                        let offset = slots.take();
+                        prop_assert!(offset < 64 * (usable + resting) && !out.contains(&offset));
+                        prop_assert!(returned_as.get(&offset).is_none_or(|n| returns - n >= resting));
+                        out.push(offset);
+                        most_out = most_out.max(out.len());
+                    }
+                    _ => {}
+                }
+            }
+            prop_assert!(returned_as.len() <= most_out + resting);
+        }
+    }
+}
