@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 use wirecost_transports::{Counters, Result, Wait};
 
+use super::empty_polls::EmptyPolls;
 use super::{Board, Lanes, Pause, Phase, Rule};
 
 const PARK_LIMIT: Duration = Duration::from_millis(50);
@@ -30,7 +31,6 @@ pub struct Driver<'a> {
     rule: Box<dyn Rule + 'a>,
     board: &'a Board,
     spins: bool,
-    empty_polls: Duration,
 }
 
 impl<'a> Driver<'a> {
@@ -40,7 +40,7 @@ impl<'a> Driver<'a> {
         board: &'a Board,
         spins: bool,
     ) -> Self {
-        Self { lanes, rule, board, spins, empty_polls: Duration::ZERO }
+        Self { lanes, rule, board, spins }
     }
 
     /// One pass of the loop. Returns whether anything advanced.
@@ -62,32 +62,29 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn run_through(&mut self, phase: Phase) -> Result<()> {
-        let mut empty_since: Option<Instant> = None;
+    fn run_through(&mut self, phase: Phase) -> Result<EmptyPolls> {
+        let mut empty_polls = EmptyPolls::default();
         while self.board.phase() <= phase {
             if self.step()? || !self.spins {
-                empty_since = None;
+                empty_polls.found_work();
             } else {
-                let now = Instant::now();
-                self.empty_polls +=
-                    empty_since.replace(now).map_or(Duration::ZERO, |then| now - then);
+                empty_polls.found_nothing(Instant::now);
             }
         }
-        Ok(())
+        Ok(empty_polls)
     }
 
     /// Sends through the warm-up and the window, until told to stop.
     pub fn run(&mut self) -> Result<Driven> {
         self.run_through(Phase::Warmup)?;
         self.rule.window_opened();
-        self.empty_polls = Duration::ZERO;
         let before = self.lanes.engine.counters();
         let (began, cpu_before) = (Instant::now(), thread_cpu());
-        self.run_through(Phase::Window)?;
+        let empty_polls = self.run_through(Phase::Window)?.total();
         let cpu = thread_cpu().saturating_sub(cpu_before);
         // Polls are timed on the wall clock, which also runs while the thread is off its CPU.
         let on_cpu_share = cpu.div_duration_f64(began.elapsed()).min(1.0);
-        let empty_polls = self.empty_polls.mul_f64(on_cpu_share);
+        let empty_polls = empty_polls.mul_f64(on_cpu_share).min(cpu);
         let counters = self.lanes.engine.counters().since(before);
         self.run_through(Phase::AfterWindow)?;
         self.lanes.engine.flush()?;

@@ -3,6 +3,7 @@
 mod board;
 mod collective;
 mod driver;
+mod empty_polls;
 mod lanes;
 mod payload;
 mod pingpong;
