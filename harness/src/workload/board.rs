@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::thread::Thread;
-use std::time::Instant;
 
 use wirecost_transports::Plan;
 
@@ -72,7 +71,6 @@ pub(super) fn bump(counter: &AtomicU64, amount: u64) {
 pub struct Board {
     phase: AtomicU8,
     tallies: Vec<Tally>,
-    pub(super) origin: Instant,
 }
 
 impl Board {
@@ -84,11 +82,7 @@ impl Board {
             next_piece: AtomicU64::new(0),
             thread: OnceLock::new(),
         };
-        Self {
-            phase: AtomicU8::new(0),
-            tallies: plans.iter().map(tally).collect(),
-            origin: Instant::now(),
-        }
+        Self { phase: AtomicU8::new(0), tallies: plans.iter().map(tally).collect() }
     }
 
     #[inline]

@@ -54,7 +54,7 @@ pub trait Rule {
     /// The warm-up is over.
     fn window_opened(&mut self) {}
 
-    fn round_trips(&self) -> Option<&RoundTrips> {
+    fn round_trips(&mut self) -> Option<&RoundTrips> {
         None
     }
 }

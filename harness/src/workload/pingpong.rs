@@ -3,8 +3,9 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use wirecost_transports::{Cadence, Result};
 
 use super::board::{Tally, bump};
@@ -27,7 +28,7 @@ struct Relay {
     parts: AtomicU64,
     /// Messages that have arrived whole.
     arrived: AtomicU64,
-    /// When the request in flight began, from the board's origin. Zero before the first.
+    /// When the request in flight began. Zero before the first.
     began_ns: AtomicU64,
 }
 
@@ -128,24 +129,44 @@ impl Traffic for Loaded {
     }
 }
 
+/// The clock of `Instant`, without its layers and checks: a round trip includes one reading.
+#[inline]
+fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
 /// Counts a channel's round trips, and times those that end inside the window.
 struct Timer<'a> {
     board: &'a Board,
     tally: &'a Tally,
     trips: RoundTrips,
+    /// The last trip. It is filed while the next is under way, so that it does not delay it.
+    unfiled_ns: Option<u64>,
 }
 
 impl<'a> Timer<'a> {
     fn new(channel: usize, board: &'a Board) -> Self {
-        Self { board, tally: board.tally(channel), trips: RoundTrips::default() }
+        Self { board, tally: board.tally(channel), trips: RoundTrips::default(), unfiled_ns: None }
     }
 
     #[inline]
-    fn record(&mut self, span: Duration) {
-        if self.board.phase() == Phase::Window {
-            self.trips.record(span);
-        }
+    fn record(&mut self, span_ns: u64) {
+        self.file();
+        self.unfiled_ns = (self.board.phase() == Phase::Window).then_some(span_ns);
         bump(&self.tally.rounds, 1);
+    }
+
+    #[inline]
+    fn file(&mut self) {
+        if let Some(span_ns) = self.unfiled_ns.take() {
+            self.trips.record(span_ns);
+        }
+    }
+
+    fn trips(&mut self) -> &RoundTrips {
+        self.file();
+        &self.trips
     }
 }
 
@@ -162,8 +183,9 @@ fn per_lane<'a>(
     if rank != 0 {
         return Box::new(Echo { piece_bytes, lanes });
     }
-    let requests = vec![Request { number: 0, began: Instant::now(), in_flight: false }; lanes];
-    Box::new(Ask { piece_bytes, gap, requests, timer: Timer::new(channel, board) })
+    let requests = vec![Request { number: 0, began_ns: now_ns(), in_flight: false }; lanes];
+    let gap_ns = gap.as_nanos() as u64;
+    Box::new(Ask { piece_bytes, gap_ns, requests, timer: Timer::new(channel, board) })
 }
 
 struct Echo {
@@ -187,13 +209,13 @@ impl Rule for Echo {
 struct Request {
     number: u64,
     /// Or when the next may begin, while none is in flight.
-    began: Instant,
+    began_ns: u64,
     in_flight: bool,
 }
 
 struct Ask<'a> {
     piece_bytes: u64,
-    gap: Duration,
+    gap_ns: u64,
     requests: Vec<Request>,
     timer: Timer<'a>,
 }
@@ -203,24 +225,27 @@ impl Rule for Ask<'_> {
         let mut pause = Pause::ForEngine;
         for (lane, request) in self.requests.iter_mut().enumerate() {
             if lanes.received_bytes(lane) >= request.number * self.piece_bytes {
-                let now = Instant::now();
+                let now_ns = now_ns();
                 if request.in_flight {
-                    self.timer.record(now - request.began);
-                    (request.began, request.in_flight) = (now + self.gap, false);
+                    self.timer.record(now_ns - request.began_ns);
+                    (request.began_ns, request.in_flight) = (now_ns + self.gap_ns, false);
                 }
-                if now < request.began {
-                    pause = Pause::AtMost(request.began - now);
+                if now_ns < request.began_ns {
+                    pause = Pause::AtMost(Duration::from_nanos(request.began_ns - now_ns));
                     continue;
                 }
-                *request = Request { number: request.number + 1, began: now, in_flight: true };
+                *request =
+                    Request { number: request.number + 1, began_ns: now_ns, in_flight: true };
+            } else {
+                self.timer.file();
             }
             lanes.send_until(lane, request.number)?;
         }
         Ok(pause)
     }
 
-    fn round_trips(&self) -> Option<&RoundTrips> {
-        Some(&self.timer.trips)
+    fn round_trips(&mut self) -> Option<&RoundTrips> {
+        Some(self.timer.trips())
     }
 }
 
@@ -236,15 +261,11 @@ struct StripedExchange<'a> {
 }
 
 impl StripedExchange<'_> {
-    fn now_ns(&self) -> u64 {
-        self.timer.board.origin.elapsed().as_nanos() as u64
-    }
-
     fn message_arrived(&mut self) {
         if self.asks {
-            let now_ns = self.now_ns();
+            let now_ns = now_ns();
             let began_ns = self.relay.began_ns.swap(now_ns, Relaxed);
-            self.timer.record(Duration::from_nanos(now_ns - began_ns));
+            self.timer.record(now_ns - began_ns);
         }
         self.relay.arrived.store(self.parts_received, Release);
         if self.busy_channels > 1 {
@@ -259,7 +280,7 @@ impl Rule for StripedExchange<'_> {
             return Ok(Pause::Idle);
         }
         if self.relay.began_ns.load(Relaxed) == 0 {
-            let _ = self.relay.began_ns.compare_exchange(0, self.now_ns(), Relaxed, Relaxed);
+            let _ = self.relay.began_ns.compare_exchange(0, now_ns(), Relaxed, Relaxed);
         }
         let next = self.parts_received + 1;
         let mut shares = self.shares.iter().enumerate();
@@ -279,7 +300,7 @@ impl Rule for StripedExchange<'_> {
         Ok(Pause::ForEngine)
     }
 
-    fn round_trips(&self) -> Option<&RoundTrips> {
-        Some(&self.timer.trips)
+    fn round_trips(&mut self) -> Option<&RoundTrips> {
+        Some(self.timer.trips())
     }
 }

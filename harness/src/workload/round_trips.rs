@@ -1,7 +1,5 @@
 //! A histogram of round-trip times, to three significant digits.
 
-use std::time::Duration;
-
 use hdrhistogram::Histogram;
 
 const LONGEST_NS: u64 = 120_000_000_000;
@@ -18,8 +16,8 @@ impl Default for RoundTrips {
 
 impl RoundTrips {
     #[inline]
-    pub fn record(&mut self, span: Duration) {
-        self.0.saturating_record(span.as_nanos() as u64);
+    pub fn record(&mut self, span_ns: u64) {
+        self.0.saturating_record(span_ns);
     }
 
     /// `(nanoseconds, count)` of every bucket in use.

@@ -12,6 +12,10 @@ const SPARE_SENDS: u32 = 8;
 /// Receives beyond the payload's: two for credits, a liveness probe and the closing message.
 /// Should more come, the device retries them.
 const SPARE_RECEIVES: u32 = 4;
+/// Further receives where latency counts, so that a reply can leave before the used one is rearmed.
+const DEFERRED_RECEIVES: u32 = 16;
+/// Beside a larger piece's time on the wire, the rearming is not worth the slots.
+const MAX_DEFERRING_PIECE_BYTES: usize = 4 << 10;
 /// Credits per piece of window, so that the sender never waits for them while the receiver keeps up.
 const CREDITS_PER_WINDOW: u32 = 4;
 const CACHE_LINE_BYTES: usize = 64;
@@ -33,6 +37,8 @@ pub(super) struct LaneLayout {
     pub receive_depth: u32,
     pub send_queue: u32,
     pub receive_queue: u32,
+    /// How many used receives may stay unarmed while the peer has all its credits.
+    pub deferred_receives: u32,
 }
 
 #[derive(Debug)]
@@ -101,12 +107,15 @@ impl Layout {
             ))
             .with_fix("lower --sockets or --ranks"));
         }
+        let defers = plan.low_latency && plan.piece_bytes <= MAX_DEFERRING_PIECE_BYTES;
+        let deferred_receives = if defers { DEFERRED_RECEIVES.min(window) } else { 0 };
+        let spare_receives = SPARE_RECEIVES + deferred_receives;
         let (wanted_receives, spare_slots) = match mode {
             Mode::Read => (window, 0),
             Mode::Write => (CREDITS_PER_WINDOW * window, 0),
-            Mode::Send => (CREDITS_PER_WINDOW * window, SPARE_RECEIVES),
+            Mode::Send => (CREDITS_PER_WINDOW * window, spare_receives),
         };
-        let wanted_receives = wanted_receives.min(queue_limit - SPARE_RECEIVES);
+        let wanted_receives = wanted_receives.min(queue_limit - spare_receives);
 
         let sends = |&lane: &Lane| plan.peer_of(lane).sends;
         let receives = |&lane: &Lane| plan.peer_of(lane).receives;
@@ -131,7 +140,8 @@ impl Layout {
                 send_depth,
                 receive_depth,
                 send_queue: (send_queue + SPARE_SENDS).min(MAX_SEND_QUEUE),
-                receive_queue: receive_queue + SPARE_RECEIVES,
+                receive_queue: receive_queue + spare_receives,
+                deferred_receives,
             }
         });
         let lanes = lanes.collect();
@@ -180,12 +190,13 @@ mod tests {
         fn slots_and_queues_stay_within_their_bounds(
             mode in prop::sample::select(vec![Mode::Send, Mode::Write, Mode::Read]),
             lanes in 1..40usize,
-            piece_bytes in 1..300_000usize,
+            piece_bytes in prop_oneof![1..5000usize, 1..300_000usize],
             window in 1..5000u32,
             working_set_bytes in 0..8_000_000usize,
             inspect: bool,
+            low_latency: bool,
         ) {
-            let plan = Plan { piece_bytes, window, working_set_bytes, inspect, ..plan(lanes) };
+            let plan = Plan { piece_bytes, window, working_set_bytes, inspect, low_latency, ..plan(lanes) };
             let layout = Layout::new(mode, &plan, 8192, 32767).unwrap();
             let stride = stride_bytes(piece_bytes);
             let entries = layout.lanes.iter().map(|lane| lane.send_queue + lane.receive_queue);

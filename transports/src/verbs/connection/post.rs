@@ -19,7 +19,8 @@ impl Connection {
     /// ping-pong they always find a message to ride on.
     #[inline]
     pub(in crate::verbs) fn transmit(&mut self, shared: &mut Shared) -> Result<bool> {
-        if self.receives_to_post > 0 {
+        let deferred = if self.queued.is_empty() { 0 } else { self.layout.deferred_receives };
+        if self.receives_to_post > deferred {
             self.post_receives(shared)?;
         }
         let credits_due = self.credits_owed >= self.credit_batch;
@@ -84,13 +85,19 @@ impl Connection {
         request.imm_data = self.notice(offered);
     }
 
+    #[inline]
     fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
         let allowed = self.send_queue_room.min(self.credit_limit - self.uncredited);
         let mut left = allowed;
         while left > 0
-            && let Some((piece_bytes, in_run)) = self.queued.pop_front()
+            && let Some(&(piece_bytes, in_run)) = self.queued.front()
         {
             let count = in_run.min(left);
+            if count < in_run {
+                self.queued[0].1 -= count;
+            } else {
+                self.queued.pop_front();
+            }
             let fits_inline = piece_bytes <= self.pair.inline_bytes as usize;
             let inline = if fits_inline { IBV_SEND_INLINE } else { 0 };
             for _ in 0..count {
@@ -102,9 +109,6 @@ impl Connection {
                 request.imm_data = self.notice(0);
                 request.remote_addr = self.remote_slots.take();
                 request.rkey = self.remote_key;
-            }
-            if count < in_run {
-                self.queued.push_front((piece_bytes, in_run - count));
             }
             left -= count;
         }
