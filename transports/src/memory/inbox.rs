@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::HostBuffer;
 use super::host::{HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
-use super::staging::{Staging, resting_buffers};
+use super::rest::{LONGEST_REST, Resting, buffers_per_cache};
+use super::staging::Staging;
 use crate::{Counters, Delivery, Facts, Lane, Memory, Pages, Plan, Result, RxMode, Touch};
 
 /// Smaller reads would make the receiver's system calls the limit for small messages.
@@ -23,9 +24,6 @@ const MIN_STAGING_BUFFERS: usize = 2;
 /// In a stream the next packet ends a sleep, so this delays only the last bytes. Spinning on the
 /// upload instead would charge staging for CPU time that it does not need.
 const STREAM_UPLOAD_SLEEP: Duration = Duration::from_millis(1);
-/// When a stream is slow or ends, its bytes still count almost at once. From about 8 Gbit/s a
-/// channel, later buffers end the rest sooner.
-const LONGEST_REST: Duration = Duration::from_millis(2);
 
 /// A receive buffer's number, below [`Inbox::buffers`].
 pub(crate) type BufferId = u16;
@@ -47,9 +45,7 @@ pub(crate) struct Inbox {
     /// Absent when no lane receives, or when the kernel discards the bytes.
     memory: Option<HostBuffer>,
     free: VecDeque<BufferId>,
-    /// Filled buffers that are not being uploaded yet, oldest first, each with its latest start.
-    resting: VecDeque<(Upload, Instant)>,
-    most_resting: usize,
+    resting: Resting<Upload>,
     buffers: usize,
     receives: bool,
     inspect: bool,
@@ -79,7 +75,8 @@ impl Inbox {
                 Memory::Gpu => (STAGING_BYTES / stride_bytes).max(MIN_STAGING_BUFFERS),
             };
             if plan.memory == Memory::Gpu && !plan.low_latency {
-                most_resting = resting_buffers(stride_bytes);
+                // A receiver that keeps up often fills only half a buffer.
+                most_resting = 2 * buffers_per_cache(stride_bytes);
             }
             buffers = (wanted.max(min_buffers) + most_resting).min(MAX_BUFFERS);
             let memory = memory.insert(HostBuffer::new(buffers * stride_bytes, plan.pages)?);
@@ -95,8 +92,7 @@ impl Inbox {
             staging,
             memory,
             free: (0..buffers as BufferId).collect(),
-            resting: VecDeque::with_capacity(most_resting + 1),
-            most_resting,
+            resting: Resting::new(most_resting),
             buffers,
             receives,
             inspect: plan.inspect,
@@ -119,7 +115,7 @@ impl Inbox {
         self.read_bytes
     }
 
-    /// Takes the buffer that has been free the longest, with its first byte. The kernel may write
+    /// Takes the next free buffer, with its first byte. The kernel may write
     /// it until it comes back through `filled` or `unused`.
     #[inline]
     pub fn take(&mut self) -> Option<(BufferId, *mut u8)> {
@@ -149,7 +145,7 @@ impl Inbox {
         let (offset, len) = (start + at.start, at.len());
         if self.staging.is_some() {
             let now = Instant::now();
-            self.resting.push_back((Upload { id, lane, offset, len }, now + LONGEST_REST));
+            self.resting.push(Upload { id, lane, offset, len }, len, now);
             return self.upload_rested(now);
         }
         deliver(Delivery { lane, len, bytes: Some(memory.slice(offset, len)) });
@@ -165,15 +161,13 @@ impl Inbox {
         let (Some(staging), Some(memory)) = (&mut self.staging, &self.memory) else {
             return Ok(());
         };
-        loop {
-            let crowded = self.resting.len() > self.most_resting;
-            let rested = self.resting.pop_front_if(|(_, latest)| crowded || *latest <= now);
-            let Some((upload, _)) = rested else { return Ok(()) };
+        while let Some(upload) = self.resting.next_rested(now) {
             let from = memory.slice(upload.offset, upload.len);
             let ticket = |offset| Upload { offset, ..upload };
             // SAFETY: the buffer is not free again until its ticket is back.
             unsafe { staging.upload(from.as_ptr(), from.len(), ticket)? };
         }
+        Ok(())
     }
 
     /// Delivers what has reached its destination since `filled`, and returns whether any had.
@@ -187,7 +181,8 @@ impl Inbox {
         while let Some(Upload { id, lane, offset, len }) = staging.next_finished()? {
             let bytes = if self.inspect { Some(staging.view(offset, len)?) } else { None };
             deliver(Delivery { lane, len, bytes });
-            self.free.push_back(id);
+            // It is used next, so that no more buffers take room in the cache than must.
+            self.free.push_front(id);
         }
         Ok(self.free.len() > free_before)
     }
@@ -196,7 +191,8 @@ impl Inbox {
     #[inline]
     pub fn longest_sleep(&self) -> Duration {
         let Some(staging) = &self.staging else { return Duration::MAX };
-        let crowds_receives = |uploads: usize| 2 * uploads >= self.buffers - self.most_resting;
+        let crowds_receives =
+            |uploads: usize| 2 * uploads >= self.buffers - self.resting.most_buffers();
         match staging.pending_copies() {
             0 if self.resting.is_empty() => Duration::MAX,
             0 => LONGEST_REST,
@@ -215,7 +211,7 @@ impl Inbox {
         facts.read_bytes = self.receives.then_some(self.read_bytes as u64);
         if let Some(staging) = &self.staging {
             facts.stages_receives = true;
-            facts.settings.insert("staged_behind".into(), self.most_resting.to_string());
+            facts.settings.insert("staged_behind".into(), self.resting.most_buffers().to_string());
             staging.describe(facts);
         }
     }

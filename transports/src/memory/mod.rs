@@ -4,6 +4,7 @@ mod host;
 mod inbox;
 mod outbox;
 mod region;
+mod rest;
 mod slots;
 mod staging;
 

@@ -9,8 +9,9 @@ use std::ptr;
 
 use super::HostBuffer;
 use super::host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
+use super::rest::buffers_per_cache;
 use super::slots::Slots;
-use super::staging::{Staging, resting_buffers};
+use super::staging::Staging;
 use crate::{Counters, Error, Facts, Fill, Lane, Memory, Plan, Result};
 
 /// How far downloads run ahead of the sockets, over all lanes. More only takes room in the cache.
@@ -118,7 +119,7 @@ impl Outbox {
         let usable: usize = queues.iter().map(|queue| queue.capacity).sum();
         let (bytes, slots) = match slot_bytes {
             Some(slot_bytes) => {
-                let resting = if on_gpu { resting_buffers(slot_bytes) } else { 0 };
+                let resting = if on_gpu { buffers_per_cache(slot_bytes) } else { 0 };
                 ((usable + resting) * slot_bytes, Some(Slots::new(slot_bytes, usable, resting)))
             }
             None => (plan.working_set_bytes.max(piece_bytes), None),

@@ -5,17 +5,6 @@ use super::{HostBuffer, Region};
 use crate::gpu::{Copies, Gpu, Pinning};
 use crate::{Counters, Facts, Fill, Plan, Result};
 
-/// A core's own cache on Sapphire Rapids, the CPU of A3 VMs.
-const CORE_CACHE_BYTES: usize = 2 << 20;
-
-/// How many other buffers a core should go through before the GPU touches the one it last used.
-///
-/// The GPU would otherwise have to take each line out of that core's cache, which slows the core's
-/// own copying: a staged stream loses 40% or more. See "Staging" in docs/gpu.md.
-pub(super) fn resting_buffers(buffer_bytes: usize) -> usize {
-    CORE_CACHE_BYTES.div_ceil(buffer_bytes)
-}
-
 /// One direction's payload in GPU memory, used as a ring.
 ///
 /// Its owner drops it before the host buffer, and only after `settle` has agreed.
