@@ -18,8 +18,8 @@ fn one_way(piece_bytes: usize) -> [Plan; 2] {
     [plan(piece_bytes, true, false), plan(piece_bytes, false, true)]
 }
 
-fn both_ways(window: u32) -> [Plan; 2] {
-    [(); 2].map(|()| Plan { window, ..plan(64, true, true) })
+fn both_ways(window: u32, low_latency: bool) -> [Plan; 2] {
+    [(); 2].map(|()| Plan { window, low_latency, ..plan(64, true, true) })
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_stream_shares_doorbells_completions_and_credits() {
 fn credits_add_no_message_to_ping_pong() {
     let Some(provider) = NullProvider::install() else { return };
     for (name, window) in MODES.into_iter().flat_map(|name| [(name, 1), (name, 128)]) {
-        let mut ends = connect(name, both_ways(window)).unwrap();
+        let mut ends = connect(name, both_ways(window, true)).unwrap();
         provider.take_ledger();
         assert_eq!(ends[0].send(0, 64, 1, None), Ok(1));
         let mut arrivals = 0;
@@ -68,13 +68,34 @@ fn credits_add_no_message_to_ping_pong() {
 }
 
 #[test]
+fn a_reply_leaves_before_the_request_s_receive_is_rearmed() {
+    let Some(provider) = NullProvider::install() else { return };
+    for name in ["roce-send", "roce-write"] {
+        let [mut asker, mut echo] = connect(name, both_ways(128, true)).unwrap();
+        transfer([&mut asker, &mut echo], 64, 1).unwrap();
+        provider.take_ledger();
+        assert_eq!(echo.send(0, 64, 1, None), Ok(1));
+        let mut posted = || {
+            echo.progress(Wait::Poll, &mut |_| {}).unwrap();
+            let seen = provider.take_ledger();
+            (seen.pieces, seen.receive_lists)
+        };
+        assert_eq!([posted(), posted()], [(1, 0), (0, 1)], "{name}");
+    }
+}
+
+#[test]
 fn no_schedule_overruns_a_queue_or_strands_a_piece() {
     let Some(_) = NullProvider::install() else { return };
     let mut random = fastrand::Rng::with_seed(1);
     for name in MODES.into_iter().cycle().take(90) {
         let (window, inspect, working_set_bytes) =
             (random.u32(1..40), random.bool(), random.usize(..2000));
-        let plans = both_ways(window).map(|plan| Plan { inspect, working_set_bytes, ..plan });
+        let plans = both_ways(window, random.bool()).map(|plan| Plan {
+            inspect,
+            working_set_bytes,
+            ..plan
+        });
         let mut ends = connect(name, plans).unwrap();
         let (mut sent, mut received) = ([0; 2], [0; 2]);
         for turn in 0..2400 {
@@ -96,7 +117,8 @@ fn the_deepest_window_is_granted_whatever_the_working_set() {
     let Some(_) = NullProvider::install() else { return };
     for (name, inspect) in MODES.into_iter().flat_map(|name| [(name, false), (name, true)]) {
         let window = backend(name).max_window();
-        let plans = both_ways(window).map(|plan| Plan { inspect, working_set_bytes: 64, ..plan });
+        let plans =
+            both_ways(window, true).map(|plan| Plan { inspect, working_set_bytes: 64, ..plan });
         let [mut near, _far] = connect(name, plans).unwrap();
         let fill = &mut |slot: &mut [u8]| slot.fill(1);
         assert_eq!(near.send(0, 64, u32::MAX, inspect.then_some(fill as _)), Ok(window), "{name}");

@@ -95,6 +95,7 @@ pub fn transfer(
 #[allow(missing_docs)]
 pub struct Ledger {
     pub post_lists: u64,
+    pub receive_lists: u64,
     pub pieces: u64,
     pub empty_messages: u64,
     pub signalled: u64,

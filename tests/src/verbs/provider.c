@@ -17,7 +17,7 @@ enum { MAX_PAIRS = 64, FIRST_PAIR = 16, RING = 1 << 15, MAX_INLINE = 128 };
 
 // Mirrored by `Ledger` in mod.rs.
 struct ledger {
-    uint64_t post_lists, pieces, empty_messages, signalled, inlined, live_objects;
+    uint64_t post_lists, receive_lists, pieces, empty_messages, signalled, inlined, live_objects;
     uint64_t buffer_access, pair_access, path_mtu, is_global, peer_lid, traffic_class;
     uint64_t refuse_dma_buf, refuse_addresses;
 };
@@ -88,6 +88,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **bad) {
     struct pair *pair = (struct pair *)qp;
+    ledger.receive_lists++;
     for (; (*bad = request); request = request->next) {
         if (pair->receive_tail - pair->receive_head == pair->cap.max_recv_wr) return ENOMEM;
         pair->receives[pair->receive_tail++ % RING] = request->wr_id;

@@ -90,6 +90,11 @@ impl Backend for Mode {
         Ok((Box::new(engine), addresses))
     }
 
+    /// Each engine opens the device for itself, but the GPU's driver is open once for all threads.
+    fn keeps_descriptors_private(&self, plan: &Plan) -> bool {
+        plan.memory == Memory::Host
+    }
+
     fn environment(&self, plan: &Plan) -> Vec<(String, String)> {
         // mlx5 hands small payloads over inside the completion and has the CPU copy them to
         // their buffer, which crashes when that is on a GPU.
