@@ -85,35 +85,52 @@ impl Connection {
         request.imm_data = self.notice(offered);
     }
 
-    #[inline]
+    /// A lone piece, such as a reply, skips the loop, whose set-up costs more than the piece.
+    #[inline(always)]
     fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
         let allowed = self.send_queue_room.min(self.credit_limit - self.uncredited);
-        let mut left = allowed;
+        let pushed = match self.queued.front() {
+            Some(&(piece_bytes, 1)) if allowed > 0 && self.queued.len() == 1 => {
+                self.queued.clear();
+                self.push_piece(piece_bytes, opcode, list);
+                1
+            }
+            _ => self.push_runs(allowed, opcode, list),
+        };
+        self.uncredited += pushed;
+        pushed > 0
+    }
+
+    /// Returns how many pieces it pushed.
+    #[inline(never)]
+    fn push_runs(&mut self, most: u32, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> u32 {
+        let mut left = most;
         while left > 0
-            && let Some(&(piece_bytes, in_run)) = self.queued.front()
+            && let Some((piece_bytes, in_run)) = self.queued.pop_front()
         {
             let count = in_run.min(left);
-            if count < in_run {
-                self.queued[0].1 -= count;
-            } else {
-                self.queued.pop_front();
-            }
-            let fits_inline = piece_bytes <= self.pair.inline_bytes as usize;
-            let inline = if fits_inline { IBV_SEND_INLINE } else { 0 };
             for _ in 0..count {
-                let request = list.push(self.send_slots.take(piece_bytes));
-                let (id, signal) = self.enter(1, false);
-                request.wr_id = id;
-                request.opcode = opcode;
-                request.send_flags = signal | inline;
-                request.imm_data = self.notice(0);
-                request.remote_addr = self.remote_slots.take();
-                request.rkey = self.remote_key;
+                self.push_piece(piece_bytes, opcode, list);
+            }
+            if count < in_run {
+                self.queued.push_front((piece_bytes, in_run - count));
             }
             left -= count;
         }
-        self.uncredited += allowed - left;
-        left < allowed
+        most - left
+    }
+
+    #[inline(always)]
+    fn push_piece(&mut self, piece_bytes: usize, opcode: u32, list: &mut RequestList<ibv_send_wr>) {
+        let fits_inline = piece_bytes <= self.pair.inline_bytes as usize;
+        let request = list.push(self.send_slots.take(piece_bytes));
+        let (id, signal) = self.enter(1, false);
+        request.wr_id = id;
+        request.opcode = opcode;
+        request.send_flags = signal | if fits_inline { IBV_SEND_INLINE } else { 0 };
+        request.imm_data = self.notice(0);
+        request.remote_addr = self.remote_slots.take();
+        request.rkey = self.remote_key;
     }
 
     fn offer_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
