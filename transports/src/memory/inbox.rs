@@ -191,8 +191,7 @@ impl Inbox {
     #[inline]
     pub fn longest_sleep(&self) -> Duration {
         let Some(staging) = &self.staging else { return Duration::MAX };
-        let crowds_receives =
-            |uploads: usize| 2 * uploads >= self.buffers - self.resting.most_buffers();
+        let crowds_receives = |uploads: usize| 2 * uploads >= self.buffers - self.resting.len();
         match staging.pending_copies() {
             0 if self.resting.is_empty() => Duration::MAX,
             0 => LONGEST_REST,

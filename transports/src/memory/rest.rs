@@ -36,6 +36,10 @@ impl<Buffer> Resting<Buffer> {
         self.most_buffers
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()

@@ -25,6 +25,12 @@ impl LowWater {
         Self { applies: applies && !end.zero_copy, raised: false, flushed: false }
     }
 
+    /// A receive that does not wait ignores the mark, and takes whatever little has come.
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.raised
+    }
+
     /// Takes the outcome of each `progress`.
     #[inline]
     pub fn follow(&mut self, end: &mut Endpoint, advanced: bool) -> Result<bool> {

@@ -36,17 +36,20 @@ impl Direct {
         Ok(Self { receives: end.plan.peer_of(LANE).receives, owes_receive: false })
     }
 
+    /// With `marked`, the socket has a low-water mark, which only a call that waits respects.
     #[inline]
     pub fn progress<S>(
         &mut self,
         path: &mut Path<S>,
         patience: Duration,
+        marked: bool,
         deliver: Deliver,
     ) -> Result<bool> {
         let sending = path.end.outbox.has_unsent(LANE);
         // Blocking in one direction while the other has work would deadlock two such ends.
         let may_block = patience == TICK && sending != self.receives;
-        let advanced = self.pass(path, may_block, deliver)?;
+        let polls_first = marked && !may_block && !patience.is_zero();
+        let advanced = !polls_first && self.pass(path, may_block, deliver)?;
         // A send or receive would have met a close. Without either, only `poll` can.
         let tried = sending || self.receives;
         if advanced || may_block || (patience.is_zero() && tried) {

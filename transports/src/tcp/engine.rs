@@ -63,9 +63,13 @@ impl<S: Sender> Transport for Engine<S> {
 
     fn progress(&mut self, wait: Wait, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<bool> {
         let staged = self.path.end.begin_pass(deliver)?;
+        let marked = self.low_water.is_raised();
+        if staged && marked {
+            return Ok(true);
+        }
         let patience = if staged { Duration::ZERO } else { self.path.end.patience(wait) };
         let moved = match &mut self.scheduler {
-            Scheduler::Direct(direct) => direct.progress(&mut self.path, patience, deliver),
+            Scheduler::Direct(direct) => direct.progress(&mut self.path, patience, marked, deliver),
             Scheduler::Multiplexed(many) => many.progress(&mut self.path, patience, deliver),
             Scheduler::Unconnected => Err(Error::failed("the engine is not connected")),
         };
