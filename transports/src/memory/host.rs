@@ -29,7 +29,7 @@ impl HostBuffer {
             Pages::Small => (SMALL_PAGE_BYTES, Advice::LinuxNoHugepage),
         };
         let rounded_bytes = len.max(1).next_multiple_of(page_bytes);
-        let mapping_bytes = rounded_bytes + page_bytes - SMALL_PAGE_BYTES;
+        let mapping_bytes = rounded_bytes + page_bytes;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a fresh anonymous mapping at an address of the kernel's choice aliases nothing.
         let mapping = unsafe {
@@ -40,11 +40,15 @@ impl HostBuffer {
                 .with_fix("lower --size, --window or --working-set")
         })?;
         let mapping = NonNull::new(mapping.cast::<u8>()).expect("mmap never returns null");
-        // SAFETY: the mapping has the slack that alignment can take.
-        let start = unsafe { mapping.add(mapping.align_offset(page_bytes)) };
-        // SAFETY: the range is ours, and the advice changes no content. A kernel without huge
+        let lead_bytes = page_bytes - mapping.addr().get() % page_bytes;
+        // SAFETY: the mapping has a page of slack.
+        let start = unsafe { mapping.add(lead_bytes) };
+        // SAFETY: the ranges are ours, and the advice changes no content. A kernel without huge
         // pages refuses it; results record the huge pages that a worker really had.
-        let _ = unsafe { mm::madvise(start.as_ptr().cast(), rounded_bytes, advice) };
+        unsafe {
+            let _ = mm::madvise(mapping.as_ptr().cast(), lead_bytes, Advice::LinuxNoHugepage);
+            let _ = mm::madvise(start.as_ptr().cast(), rounded_bytes, advice);
+        }
         let mut buffer = Self { mapping, mapping_bytes, start, len };
         // Not zeros, which a hypervisor may fold into one page.
         buffer.slice_mut(0, len).fill(0xa5);
@@ -64,6 +68,11 @@ impl HostBuffer {
     /// The first byte, for handing to a kernel or device.
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
+    }
+
+    /// A mapped, unused page that ends where the buffer starts, and is never part of a huge one.
+    pub(crate) fn small_page_before(&self) -> *mut u8 {
+        self.as_ptr().wrapping_sub(SMALL_PAGE_BYTES)
     }
 
     /// A range that no kernel or device is writing.

@@ -9,7 +9,7 @@ mod slots;
 mod staging;
 
 pub use host::HostBuffer;
-pub(crate) use host::{CACHE_LINE_BYTES, SMALL_PAGE_BYTES};
+pub(crate) use host::{CACHE_LINE_BYTES, HUGE_PAGE_BYTES, SMALL_PAGE_BYTES};
 pub(crate) use inbox::{BufferId, Deliver, Inbox};
 pub(crate) use outbox::{Outbox, PieceId, Refill, Unsent};
 pub use region::Region;

@@ -290,8 +290,8 @@ impl Outbox {
     }
 
     /// The memory that every piece lies in, for registering with the kernel.
-    pub fn region(&self) -> Option<(*mut u8, usize)> {
-        self.buffer.as_ref().map(|buffer| (buffer.as_ptr(), buffer.len()))
+    pub fn buffer(&self) -> Option<&HostBuffer> {
+        self.buffer.as_ref()
     }
 
     pub fn counters(&self) -> Counters {
@@ -300,8 +300,8 @@ impl Outbox {
     }
 
     pub fn describe(&self, facts: &mut Facts) {
-        let Some((_, bytes)) = self.region() else { return };
-        facts.buffer_bytes += bytes as u64;
+        let Some(buffer) = &self.buffer else { return };
+        facts.buffer_bytes += buffer.len() as u64;
         if self.drops_pages {
             facts.settings.insert("refill".into(), "fresh-pages".into());
         }

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use socket2::Socket;
 
-use super::socket::get_tcp_option;
+use super::socket::get_option;
 
 /// The leading fields of `struct tcp_zerocopy_receive`, which every kernel accepts.
 #[repr(C)]
@@ -38,7 +38,7 @@ impl ReceiveWindow {
         let mut request =
             Request { address: self.start as u64, length: self.len as u32, recv_skip_hint: 0 };
         // SAFETY: the address is our mapping, and `&mut self` excludes slices of its old pages.
-        unsafe { get_tcp_option(socket, libc::TCP_ZEROCOPY_RECEIVE, &mut request) }?;
+        unsafe { get_option(socket, libc::IPPROTO_TCP, libc::TCP_ZEROCOPY_RECEIVE, &mut request) }?;
         // SAFETY: the kernel mapped that many bytes, which stay until the next call.
         let mapped = unsafe { slice::from_raw_parts(self.start.cast(), request.length as usize) };
         Ok((mapped, request.recv_skip_hint as usize))

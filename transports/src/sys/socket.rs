@@ -83,21 +83,31 @@ pub(crate) fn retransmits(socket: &Socket) -> Result<u64, Errno> {
     // SAFETY: `tcp_info` is plain integers.
     let mut info: libc::tcp_info = unsafe { mem::zeroed() };
     // SAFETY: `tcp_info` is the type of TCP_INFO, and holds no address.
-    unsafe { get_tcp_option(socket, libc::TCP_INFO, &mut info) }?;
+    unsafe { get_option(socket, libc::IPPROTO_TCP, libc::TCP_INFO, &mut info) }?;
     Ok(info.tcpi_total_retrans.into())
+}
+
+/// How much of its send buffer the socket's queue is charged for.
+pub(crate) fn queued_memory_bytes(socket: &Socket) -> Result<usize, Errno> {
+    const QUEUED: usize = libc::SK_MEMINFO_WMEM_QUEUED as usize;
+    let mut counts = [0u32; QUEUED + 1];
+    // SAFETY: SO_MEMINFO gives as many of its integers as there is room for.
+    unsafe { get_option(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, &mut counts) }?;
+    Ok(counts[QUEUED] as usize)
 }
 
 /// # Safety
 /// `T` is the option's type, and any address in `value` is one that the kernel may use.
-pub(super) unsafe fn get_tcp_option<T>(
+pub(super) unsafe fn get_option<T>(
     socket: &Socket,
+    level: i32,
     name: i32,
     value: &mut T,
 ) -> Result<(), Errno> {
     let (fd, mut len) = (socket.as_raw_fd(), size_of::<T>() as libc::socklen_t);
     let value = ptr::from_mut(value).cast();
     // SAFETY: the pointer and the length describe `value`; the caller vouches for its content.
-    match unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, name, value, &mut len) } {
+    match unsafe { libc::getsockopt(fd, level, name, value, &mut len) } {
         0 => Ok(()),
         _ => Err(last_errno()),
     }

@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 
 use super::features::Mode;
 use super::receives::Receives;
+use super::registration::{self, Registration};
 use super::ring::{self, Purpose, Ring};
 use super::sends::Sends;
-use crate::memory::{Deliver, HostBuffer, Refill};
-use crate::socket::{Endpoint, LowWater, ZeroCopyLedger, memlock_limit_bytes};
+use crate::memory::{Deliver, Refill};
+use crate::socket::{Endpoint, LowWater, ZeroCopyLedger};
 use crate::{
-    Address, CopyRule, Counters, Delivery, Error, Facts, Fill, Lane, Pages, Plan, Result,
-    Transport, Wait,
+    Address, CopyRule, Counters, Delivery, Error, Facts, Fill, Lane, Plan, Result, Transport, Wait,
 };
 
 /// One to fill while another is being delivered.
 const MIN_SHARED_BUFFERS: usize = 2;
-/// Memlock that registering leaves, beyond a piece, for the rings and sends of other engines.
-const HEADROOM_BYTES: usize = 1 << 20;
 const DROP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Engine {
@@ -34,15 +32,17 @@ impl Engine {
     pub fn open(plan: &Plan, mode: Mode) -> Result<(Self, Vec<Address>)> {
         let receiving = (0..plan.lanes()).filter(|&lane| plan.peer_of(lane).receives).count();
         let min_buffers = if mode.multishot { MIN_SHARED_BUFFERS } else { receiving };
-        let mut sends = Sends::new(plan, mode.zero_copy)?;
+        let sends = Sends::new(plan, mode.zero_copy)?;
         let (end, addresses) = Endpoint::open(plan, Refill::InPlace, mode.zero_copy, min_buffers)?;
         let ring = Ring::new(Sends::entries(plan) + plan.lanes(), mode.defer_taskrun)?;
         let receives = Receives::new(&ring, &end, mode.multishot)?;
-        if let Some(zero_copy) = &mut sends.zero_copy {
-            zero_copy.registered = register_outbox(&ring, &end)?;
-        }
         let low_water = LowWater::new(&end);
-        Ok((Self { ring, sends, receives, end, mode, low_water }, addresses))
+        let mut engine = Self { ring, sends, receives, end, mode, low_water };
+        let Self { ring, sends, end, .. } = &mut engine;
+        if let (Some(zero_copy), Some(buffer)) = (&mut sends.zero_copy, end.outbox.buffer()) {
+            zero_copy.registration = registration::register(ring, buffer, plan.piece_bytes)?;
+        }
+        Ok((engine, addresses))
     }
 
     fn reap(&mut self, deliver: Deliver) -> Result<bool> {
@@ -95,29 +95,6 @@ impl Engine {
         }
         true
     }
-}
-
-/// Registers the outbox if memlock has room for it and more, and returns whether it did.
-fn register_outbox(ring: &Ring, end: &Endpoint) -> Result<bool> {
-    let Some((start, len)) = end.outbox.region() else { return Ok(false) };
-    let outbox = libc::iovec { iov_base: start.cast(), iov_len: len };
-    let submitter = ring.submitter();
-    if let Some(limit) = memlock_limit_bytes() {
-        let spare_bytes = HEADROOM_BYTES + end.plan.piece_bytes;
-        if (len + spare_bytes) as u64 > limit {
-            return Ok(false);
-        }
-        // The allowance is the user's, and no call tells how much is left, so try it.
-        let spare = HostBuffer::new(spare_bytes, Pages::Small)?;
-        let both = [outbox, libc::iovec { iov_base: spare.as_ptr().cast(), iov_len: spare_bytes }];
-        // SAFETY: both ranges are mapped, and no request uses them before they are unregistered.
-        if unsafe { submitter.register_buffers(&both) }.is_err() {
-            return Ok(false);
-        }
-        submitter.unregister_buffers().map_err(|e| Error::os("unregister buffers", e))?;
-    }
-    // SAFETY: the range is mapped, and the kernel pins its pages for as long as it uses them.
-    Ok(unsafe { submitter.register_buffers(&[outbox]) }.is_ok())
 }
 
 impl Transport for Engine {
@@ -192,8 +169,11 @@ impl Transport for Engine {
         set("defer_taskrun", self.mode.defer_taskrun.to_string());
         set("receive", self.mode.receive_name().into());
         if let Some(zero_copy) = &self.sends.zero_copy {
-            if self.end.outbox.region().is_some() {
-                set("registered_buffers", zero_copy.registered.to_string());
+            if self.end.outbox.buffer().is_some() {
+                set("registered_buffers", zero_copy.is_registered().to_string());
+            }
+            if zero_copy.registration == Registration::Split {
+                set("registered_pages", "split".into());
             }
             zero_copy.ledger.describe(&mut facts);
         }

@@ -6,6 +6,7 @@ mod features;
 #[cfg(test)]
 mod old_kernel_test;
 mod receives;
+mod registration;
 mod ring;
 mod sends;
 

@@ -10,6 +10,7 @@ use io_uring::types::Fixed;
 use io_uring::{cqueue, opcode, squeue};
 use rustix::io::Errno;
 
+use super::registration::Registration;
 use super::ring::{Completion, MAX_ENTRIES, Purpose, REPORT_USAGE, Ring, Tag};
 use crate::memory::Unsent;
 use crate::socket::{Endpoint, LaneQueue, ZeroCopyLedger, lost};
@@ -29,8 +30,7 @@ const COPIED: i32 = i32::MIN;
 /// The state of `SEND_ZC`.
 pub(super) struct ZeroCopy {
     pub ledger: ZeroCopyLedger,
-    /// Whether the outbox is the ring's registered buffer 0.
-    pub registered: bool,
+    pub registration: Registration,
     /// Notifications still to come.
     pub awaited: usize,
     /// Those of `awaited` whose send carried nothing. The kernel calls them copied.
@@ -62,7 +62,7 @@ impl Sends {
         Ok(Self {
             zero_copy: ledger.map(|ledger| ZeroCopy {
                 ledger,
-                registered: false,
+                registration: Registration::None,
                 awaited: 0,
                 void: 0,
                 paused_until: None,
@@ -150,7 +150,7 @@ impl Sends {
                 opcode::SendZc::new(socket, piece.start, len)
                     .flags(SEND_FLAGS | if ends_group { libc::MSG_EOR } else { 0 })
                     .zc_flags(REPORT_USAGE)
-                    .buf_index(zero_copy.registered.then_some(0))
+                    .buf_index(zero_copy.is_registered().then_some(0))
                     .build()
             }
         }
@@ -202,6 +202,12 @@ fn next_chain(end: &Endpoint, lane: Lane, longest: usize) -> (usize, usize) {
 }
 
 impl ZeroCopy {
+    /// Whether the outbox is the ring's registered buffer 0.
+    #[inline]
+    pub fn is_registered(&self) -> bool {
+        self.registration != Registration::None
+    }
+
     /// A notification follows every result, though the failed links of a chain do not say so.
     fn resulted(&mut self, end: &mut Endpoint, result: i32) -> Result<()> {
         self.awaited += 1;
