@@ -32,6 +32,8 @@ pub struct Lanes<'a> {
     pub(super) engine: &'a mut dyn Transport,
     tally: &'a Tally,
     outgoing: Vec<Outgoing>,
+    /// Whether a pattern or the rule looks at what arrives.
+    inspects: bool,
     /// What each lane must bring; empty unless verifying.
     expected: Vec<Pattern>,
 }
@@ -46,7 +48,7 @@ impl<'a> Lanes<'a> {
                 pattern: None,
             })
             .collect();
-        Self { engine, tally, outgoing, expected: Vec::new() }
+        Self { engine, tally, outgoing, inspects: plan.inspect, expected: Vec::new() }
     }
 
     /// Sends a pattern of its own on every lane, and checks the other end's.
@@ -115,9 +117,19 @@ impl<'a> Lanes<'a> {
         Ok(taken == 1)
     }
 
-    /// Lets the engine work. Bytes are counted only once they have passed every check.
+    /// Lets the engine work.
     #[inline]
     pub(super) fn progress(&mut self, wait: Wait, rule: &mut dyn Rule) -> Result<bool> {
+        if self.inspects {
+            return self.progress_inspecting(wait, rule);
+        }
+        let received = self.tally.lanes();
+        self.engine
+            .progress(wait, &mut |delivery| bump(&received[delivery.lane], delivery.len as u64))
+    }
+
+    /// Bytes are counted only once they have passed every check.
+    fn progress_inspecting(&mut self, wait: Wait, rule: &mut dyn Rule) -> Result<bool> {
         let (received, expected) = (self.tally.lanes(), &mut self.expected);
         let mut failure = None;
         let advanced = self.engine.progress(wait, &mut |delivery| {
