@@ -99,8 +99,10 @@ fn exchanges_verified_messages_with_roce_send() {
         }
         for completion in completions.poll(&mut [ibv_wc::default(); 16]).unwrap() {
             assert_eq!(completion.error(), None);
-            let Some(immediate) = completion.imm_data() else { continue };
-            peer_credits += u32::from_be(immediate) & 0xffff;
+            if completion.wr_id() == u64::MAX {
+                continue;
+            }
+            peer_credits += completion.imm_data().map_or(0, u32::from_be) & 0xffff;
             let bytes = &inbox[slot(completion.wr_id() as usize, completion.len())];
             if !bytes.is_empty() {
                 assert!(bytes == content(false, peer_got), "our message {peer_got}");

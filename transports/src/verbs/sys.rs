@@ -89,6 +89,7 @@ constants! {
     IBV_QP_DEST_QPN: c_int = 1 << 20;
 
     IBV_WR_RDMA_WRITE_WITH_IMM: u32 = 1;
+    IBV_WR_SEND: u32 = 2;
     IBV_WR_SEND_WITH_IMM: u32 = 3;
     IBV_WR_RDMA_READ: u32 = 4;
     IBV_SEND_SIGNALED: u32 = 1 << 1;

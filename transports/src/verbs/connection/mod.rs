@@ -1,6 +1,6 @@
 //! The protocol of one lane.
 //!
-//! Every message but a READ takes one of the peer's receives and carries a `Notice`. Credits
+//! Every message but a READ takes one of the peer's receives and can carry a `Notice`. Credits
 //! ride on payload or on offers where there are any, and otherwise on an empty SEND.
 //!
 //! | Mode | A piece moves by | Its send slot is free on | It is delivered on |
@@ -67,6 +67,17 @@ impl LocalSlots {
     #[inline]
     fn take(&mut self, length: usize) -> ibv_sge {
         ibv_sge { addr: self.device.take(), length: length as u32, lkey: self.key }
+    }
+
+    #[inline(never)]
+    fn fill(
+        &mut self,
+        buffer: &mut Buffer,
+        length: usize,
+        count: u32,
+        fill: Fill<'_>,
+    ) -> Result<()> {
+        (0..count).try_for_each(|_| buffer.region().fill(self.caller.take() as usize, length, fill))
     }
 }
 
@@ -205,9 +216,7 @@ impl Connection {
             self.outgoing_lengths.advance(count.into());
         }
         if let (Some(fill), Some(buffer), true) = (fill, &mut shared.outgoing, shared.inspect) {
-            for _ in 0..count {
-                buffer.region().fill(self.send_slots.caller.take() as usize, piece_bytes, fill)?;
-            }
+            self.send_slots.fill(buffer, piece_bytes, count, fill)?;
         }
         match self.queued.back_mut() {
             Some((run_bytes, run_count)) if *run_bytes == piece_bytes => *run_count += count,

@@ -29,9 +29,8 @@ impl Connection {
         }
         let list = &mut shared.sends;
         let moved = match shared.mode {
-            Mode::Send => self.push_pieces(IBV_WR_SEND_WITH_IMM, list),
-            Mode::Write => self.push_pieces(IBV_WR_RDMA_WRITE_WITH_IMM, list),
             Mode::Read => self.offer_pieces(list) | self.read_pieces(list),
+            mode => self.push_pieces(self.opcode(mode), list),
         };
         if (self.credits_owed >= self.credit_batch || self.must_ping) && self.send_queue_room > 0 {
             self.notify(0, list);
@@ -85,6 +84,17 @@ impl Connection {
         request.imm_data = self.notice(offered);
     }
 
+    /// Most SENDs go without an immediate, as an application's would. Credits board one well
+    /// before they would need a message of their own.
+    #[inline]
+    fn opcode(&self, mode: Mode) -> u32 {
+        match mode {
+            Mode::Send if 2 * self.credits_owed < self.credit_batch => IBV_WR_SEND,
+            Mode::Send => IBV_WR_SEND_WITH_IMM,
+            _ => IBV_WR_RDMA_WRITE_WITH_IMM,
+        }
+    }
+
     /// A lone piece, such as a reply, skips the loop, whose set-up costs more than the piece.
     #[inline(always)]
     fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
@@ -128,11 +138,12 @@ impl Connection {
         request.wr_id = id;
         request.opcode = opcode;
         request.send_flags = signal | if fits_inline { IBV_SEND_INLINE } else { 0 };
-        request.imm_data = self.notice(0);
+        request.imm_data = if opcode == IBV_WR_SEND { 0 } else { self.notice(0) };
         request.remote_addr = self.remote_slots.take();
         request.rkey = self.remote_key;
     }
 
+    #[inline(never)]
     fn offer_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
         if self.queued.is_empty() || self.send_queue_room == 0 {
             return false;
@@ -143,6 +154,7 @@ impl Connection {
         true
     }
 
+    #[inline(never)]
     fn read_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
         let free_slots = self.layout.receive_depth - self.reading;
         let count = self.offered.min(free_slots).min(self.send_queue_room);
