@@ -22,6 +22,12 @@ fn both_ways(window: u32, low_latency: bool) -> [Plan; 2] {
     [(); 2].map(|()| Plan { window, low_latency, ..plan(64, true, true) })
 }
 
+/// Every mode with each of `values`, with and without `low_latency`.
+fn cases<T: Copy>(values: [T; 2]) -> impl Iterator<Item = (&'static str, T, bool)> {
+    let pairs = MODES.into_iter().flat_map(move |name| values.map(|value| (name, value)));
+    pairs.flat_map(|(name, value)| [(name, value, false), (name, value, true)])
+}
+
 #[test]
 fn a_stream_shares_doorbells_completions_and_credits() {
     let Some(provider) = NullProvider::install() else { return };
@@ -44,8 +50,8 @@ fn a_stream_shares_doorbells_completions_and_credits() {
 #[test]
 fn credits_add_no_message_to_ping_pong() {
     let Some(provider) = NullProvider::install() else { return };
-    for (name, window) in MODES.into_iter().flat_map(|name| [(name, 1), (name, 128)]) {
-        let mut ends = connect(name, both_ways(window, true)).unwrap();
+    for (name, window, low_latency) in cases([1, 128]) {
+        let mut ends = connect(name, both_ways(window, low_latency)).unwrap();
         provider.take_ledger();
         assert_eq!(ends[0].send(0, 64, 1, None), Ok(1));
         let mut arrivals = 0;
@@ -115,10 +121,13 @@ fn no_schedule_overruns_a_queue_or_strands_a_piece() {
 #[test]
 fn the_deepest_window_is_granted_whatever_the_working_set() {
     let Some(_) = NullProvider::install() else { return };
-    for (name, inspect) in MODES.into_iter().flat_map(|name| [(name, false), (name, true)]) {
+    for (name, inspect, low_latency) in cases([false, true]) {
         let window = backend(name).max_window();
-        let plans =
-            both_ways(window, true).map(|plan| Plan { inspect, working_set_bytes: 64, ..plan });
+        let plans = both_ways(window, low_latency).map(|plan| Plan {
+            inspect,
+            working_set_bytes: 64,
+            ..plan
+        });
         let [mut near, _far] = connect(name, plans).unwrap();
         let fill = &mut |slot: &mut [u8]| slot.fill(1);
         assert_eq!(near.send(0, 64, u32::MAX, inspect.then_some(fill as _)), Ok(window), "{name}");
