@@ -115,8 +115,8 @@ impl Inbox {
         self.read_bytes
     }
 
-    /// Takes the next free buffer, with its first byte. The kernel may write
-    /// it until it comes back through `filled` or `unused`.
+    /// Takes the next free buffer, with its first byte. The kernel may write it until it comes
+    /// back through `filled` or `unused`.
     #[inline]
     pub fn take(&mut self) -> Option<(BufferId, *mut u8)> {
         let start = self.memory.as_ref()?.as_ptr();

@@ -15,10 +15,10 @@ impl Slots {
     /// `resting` others have come back after it, so the buffer must hold the sum.
     pub fn new(slot_bytes: usize, usable: usize, resting: usize) -> Self {
         let offset = |slot: usize| slot * slot_bytes;
-        Self {
-            free: (0..usable).rev().map(offset).collect(),
-            resting: (usable..usable + resting).map(offset).collect(),
-        }
+        let mut resting: VecDeque<_> = (usable..usable + resting).map(offset).collect();
+        // `give_back` must not allocate.
+        resting.reserve(1);
+        Self { free: (0..usable).rev().map(offset).collect(), resting }
     }
 
     #[inline]
@@ -28,8 +28,8 @@ impl Slots {
 
     #[inline]
     pub fn give_back(&mut self, offset: usize) {
-        let rested = self.resting.pop_front().inspect(|_| self.resting.push_back(offset));
-        self.free.push(rested.unwrap_or(offset));
+        self.resting.push_back(offset);
+        self.free.extend(self.resting.pop_front());
     }
 }
 

@@ -1,6 +1,7 @@
 //! How deep each lane's queues are, and where its pieces lie in the engine's two buffers.
 
 use super::Mode;
+use crate::memory::CACHE_LINE_BYTES;
 use crate::{Error, Lane, Plan, Result};
 
 /// The most pieces in flight on a lane. Counts travel in 16 bits.
@@ -18,7 +19,6 @@ const DEFERRED_RECEIVES: u32 = 16;
 const MAX_DEFERRING_PIECE_BYTES: usize = 4 << 10;
 /// Credits per piece of window, so that the sender never waits for them while the receiver keeps up.
 const CREDITS_PER_WINDOW: u32 = 4;
-const CACHE_LINE_BYTES: usize = 64;
 
 /// The slots of one lane and direction, used in rotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

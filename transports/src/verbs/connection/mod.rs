@@ -69,6 +69,7 @@ impl LocalSlots {
         ibv_sge { addr: self.device.take(), length: length as u32, lkey: self.key }
     }
 
+    /// Out of line, so that `queue` stays short where nothing is filled.
     #[inline(never)]
     fn fill(
         &mut self,

@@ -143,6 +143,7 @@ impl Connection {
         request.rkey = self.remote_key;
     }
 
+    /// Out of line, like `read_pieces`, so that `transmit` stays short for a pushed reply.
     #[inline(never)]
     fn offer_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
         if self.queued.is_empty() || self.send_queue_room == 0 {
