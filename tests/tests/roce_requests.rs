@@ -91,6 +91,50 @@ fn a_reply_leaves_before_the_request_s_receive_is_rearmed() {
 }
 
 #[test]
+fn a_reply_is_posted_by_send_and_what_follows_it_shares_a_doorbell() {
+    let Some(provider) = NullProvider::install() else { return };
+    for (name, low_latency) in
+        ["roce-send", "roce-write"].into_iter().flat_map(|name| [(name, false), (name, true)])
+    {
+        let [mut near, _far] = connect(name, both_ways(128, low_latency)).unwrap();
+        provider.take_ledger();
+        let posted = || {
+            let seen = provider.take_ledger();
+            (seen.pieces, seen.post_lists)
+        };
+        let at_once = u64::from(low_latency);
+        for pieces in [1, 3] {
+            (0..pieces).for_each(|_| assert_eq!(near.send(0, 64, 1, None), Ok(1)));
+            assert_eq!(posted(), (at_once, at_once), "{name}");
+            // Or the time of the post would pass for an empty poll.
+            assert_eq!(near.progress(Wait::Poll, &mut |_| {}), Ok(true), "{name}");
+            assert_eq!(posted(), (pieces - at_once, u64::from(pieces > at_once)), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_reply_gives_no_credit_for_a_receive_that_is_not_armed() {
+    let Some(_) = NullProvider::install() else { return };
+    for name in ["roce-send", "roce-write"] {
+        let [mut asker, mut echo] = connect(name, both_ways(8, true)).unwrap();
+        // The provider fails a message that finds no receive.
+        let mut use_all_credits = || {
+            for _ in 0..40 {
+                asker.send(0, 64, 8, None).unwrap();
+                asker.progress(Wait::Poll, &mut |_| {}).unwrap();
+            }
+        };
+        use_all_credits();
+        let mut arrivals = 0;
+        echo.progress(Wait::Poll, &mut |_| arrivals += 1).unwrap();
+        assert_eq!(arrivals, 32, "{name}");
+        assert_eq!(echo.send(0, 64, 1, None), Ok(1));
+        use_all_credits();
+    }
+}
+
+#[test]
 fn no_schedule_overruns_a_queue_or_strands_a_piece() {
     let Some(_) = NullProvider::install() else { return };
     let mut random = fastrand::Rng::with_seed(1);
@@ -109,7 +153,8 @@ fn no_schedule_overruns_a_queue_or_strands_a_piece() {
             if turn < 2000 && random.bool() {
                 let fill = &mut |slot: &mut [u8]| slot.fill(1);
                 let fill = inspect.then_some(fill as _);
-                sent[side] += ends[side].send(0, 64, random.u32(..50), fill).unwrap();
+                let count = if random.bool() { 1 } else { random.u32(..50) };
+                sent[side] += ends[side].send(0, 64, count, fill).unwrap();
             } else {
                 ends[side].progress(Wait::Poll, &mut |_| received[1 - side] += 1).unwrap();
             }

@@ -59,6 +59,9 @@ pub trait Transport {
     ///
     /// Each piece becomes one send operation: engines never merge pieces. `fill` is given exactly
     /// under [`Plan::inspect`], and is called once for each piece taken, in order.
+    ///
+    /// Under [`Plan::low_latency`] a piece may leave at once. The next `progress` then counts it
+    /// as having advanced.
     fn send(
         &mut self,
         lane: Lane,

@@ -61,14 +61,20 @@ impl Engine {
     #[inline]
     fn guarded<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if let Some(error) = &self.unusable {
-            return Err(error.clone());
+            return Err(repeat(error));
         }
-        action(self).inspect_err(|error| self.unusable = Some(error.clone()))
+        action(self).map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail(&mut self, error: Error) -> Error {
+        self.unusable.insert(error).clone()
     }
 
     /// Posts, then reaps one batch. Returns whether a piece advanced, and whether anything at all
     /// completed, in which case there may be more to post or reap.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<(bool, bool)> {
         let mut advanced = false;
         for lane in &mut self.lanes {
@@ -77,8 +83,8 @@ impl Engine {
         let batch = self.completions.poll(&mut self.batch)?;
         for completion in batch {
             if completion.status != IBV_WC_SUCCESS {
-                let batch = batch.to_vec();
-                return Err(self.explain(&batch));
+                let count = batch.len();
+                return Err(self.explain(&self.batch[..count]));
             }
             let (lane, receipt) = Receipt::from_id(completion.wr_id);
             advanced |=
@@ -104,6 +110,7 @@ impl Engine {
     }
 
     /// Returns whether it was time to.
+    #[inline(never)]
     fn check_liveness(&mut self, now: Instant) -> bool {
         let due = now >= self.next_liveness_check;
         if due {
@@ -115,6 +122,7 @@ impl Engine {
 
     /// Sleeps until a piece advances, a signal arrives or `limit` has passed. While `busy`, as
     /// after the completion of an empty message, it looks for work again first.
+    #[inline(never)]
     fn sleep(
         &mut self,
         limit: Duration,
@@ -159,6 +167,12 @@ impl Engine {
             }
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn repeat(error: &Error) -> Error {
+    error.clone()
 }
 
 impl Transport for Engine {

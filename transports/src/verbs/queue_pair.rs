@@ -137,6 +137,23 @@ impl QueuePair {
             .map_err(|error| Error::os("post RDMA sends", error))
     }
 
+    /// Posts one request for `range`, which is not empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post_sends`](Self::post_sends).
+    #[inline]
+    pub(super) unsafe fn post_send(
+        &self,
+        request: &mut ibv_send_wr,
+        mut range: ibv_sge,
+    ) -> Result<()> {
+        (request.next, request.sg_list, request.num_sge) = (ptr::null_mut(), &mut range, 1);
+        // SAFETY: the caller's promise, and the queue pair is live.
+        succeeded(unsafe { (self.post_send)(self.raw.as_ptr(), request, &mut ptr::null_mut()) })
+            .map_err(|error| Error::os("post an RDMA send", error))
+    }
+
     /// As [`post_sends`](Self::post_sends).
     ///
     /// # Safety

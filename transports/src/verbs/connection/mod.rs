@@ -98,6 +98,10 @@ pub(super) struct Connection {
     uncredited: u32,
     credit_limit: u32,
     outgoing_lengths: CadenceCursor,
+    /// Whether `queue` itself posts a piece that has none ahead of it.
+    replies_at_once: bool,
+    /// It has since the last `transmit`. Further pieces wait for that, and share its doorbell.
+    replied: bool,
 
     receive_slots: LocalSlots,
     receives_to_post: u32,
@@ -149,6 +153,8 @@ impl Connection {
             uncredited: 0,
             credit_limit: 0,
             outgoing_lengths: cursor(&link.outgoing),
+            replies_at_once: pushes && plan.low_latency,
+            replied: false,
             receive_slots: slots(&shared.incoming, layout.receive_slots),
             receives_to_post: layout.receive_queue,
             credits_owed: 0,
@@ -219,11 +225,14 @@ impl Connection {
         if let (Some(fill), Some(buffer), true) = (fill, &mut shared.outgoing, shared.inspect) {
             self.send_slots.fill(buffer, piece_bytes, count, fill)?;
         }
+        self.held += count;
+        if count == 1 && self.may_reply() {
+            return self.reply(piece_bytes, shared.mode).map(|()| 1);
+        }
         match self.queued.back_mut() {
             Some((run_bytes, run_count)) if *run_bytes == piece_bytes => *run_count += count,
             _ => self.queued.push_back((piece_bytes, count)),
         }
-        self.held += count;
         Ok(count)
     }
 

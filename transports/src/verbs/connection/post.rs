@@ -19,14 +19,21 @@ impl Connection {
     /// ping-pong they always find a message to ride on.
     #[inline]
     pub(in crate::verbs) fn transmit(&mut self, shared: &mut Shared) -> Result<bool> {
-        let deferred = if self.queued.is_empty() { 0 } else { self.layout.deferred_receives };
-        if self.receives_to_post > deferred {
+        let replied = mem::take(&mut self.replied);
+        let sends = replied || !self.queued.is_empty();
+        if self.receives_to_post > if sends { self.layout.deferred_receives } else { 0 } {
             self.post_receives(shared)?;
         }
         let credits_due = self.credits_owed >= self.credit_batch;
         if self.queued.is_empty() && self.offered == 0 && !credits_due && !self.must_ping {
-            return Ok(false);
+            return Ok(replied);
         }
+        Ok(self.post_sends(shared)? || replied)
+    }
+
+    /// Out of line, like `post_receives`, so that a poll with nothing to post stays short.
+    #[inline(never)]
+    fn post_sends(&mut self, shared: &mut Shared) -> Result<bool> {
         let list = &mut shared.sends;
         let moved = match shared.mode {
             Mode::Read => self.offer_pieces(list) | self.read_pieces(list),
@@ -42,6 +49,29 @@ impl Connection {
         Ok(moved)
     }
 
+    /// A reply may carry credits, so the receives that those stand for must be armed already.
+    #[inline]
+    pub(super) fn may_reply(&self) -> bool {
+        self.replies_at_once
+            && !self.replied
+            && self.queued.is_empty()
+            && self.pushable() > 0
+            && self.receives_to_post <= self.layout.deferred_receives
+    }
+
+    /// Posts one piece by itself.
+    #[inline]
+    pub(super) fn reply(&mut self, piece_bytes: usize, mode: Mode) -> Result<()> {
+        let range = self.send_slots.take(piece_bytes);
+        let mut request = ibv_send_wr::default();
+        self.describe_piece(piece_bytes, self.opcode(mode), &mut request);
+        self.uncredited += 1;
+        self.replied = true;
+        // SAFETY: as in `post_sends`.
+        unsafe { self.pair.post_send(&mut request, range) }
+    }
+
+    #[inline(never)]
     pub(super) fn post_receives(&mut self, shared: &mut Shared) -> Result<()> {
         let takes_payload = shared.mode == Mode::Send && self.layout.receive_depth > 0;
         let length = if takes_payload { shared.piece_bytes } else { 0 };
@@ -49,7 +79,7 @@ impl Connection {
         for _ in 0..mem::take(&mut self.receives_to_post) {
             shared.receives.push(self.receive_slots_for(length)).wr_id = id;
         }
-        // SAFETY: as in `transmit`.
+        // SAFETY: as in `post_sends`.
         unsafe { self.pair.post_receives(&mut shared.receives) }
     }
 
@@ -95,45 +125,35 @@ impl Connection {
         }
     }
 
-    /// A lone piece, such as a reply, skips the loop, whose set-up costs more than the piece.
-    #[inline(always)]
-    fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
-        let allowed = self.send_queue_room.min(self.credit_limit - self.uncredited);
-        let pushed = match self.queued.front() {
-            Some(&(piece_bytes, 1)) if allowed > 0 && self.queued.len() == 1 => {
-                self.queued.clear();
-                self.push_piece(piece_bytes, opcode, list);
-                1
-            }
-            _ => self.push_runs(allowed, opcode, list),
-        };
-        self.uncredited += pushed;
-        pushed > 0
+    /// How many pieces both the send queue and the peer have room for.
+    #[inline]
+    fn pushable(&self) -> u32 {
+        self.send_queue_room.min(self.credit_limit - self.uncredited)
     }
 
-    /// Returns how many pieces it pushed.
-    #[inline(never)]
-    fn push_runs(&mut self, most: u32, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> u32 {
+    fn push_pieces(&mut self, opcode: u32, list: &mut RequestList<ibv_send_wr>) -> bool {
+        let most = self.pushable();
         let mut left = most;
         while left > 0
             && let Some((piece_bytes, in_run)) = self.queued.pop_front()
         {
             let count = in_run.min(left);
             for _ in 0..count {
-                self.push_piece(piece_bytes, opcode, list);
+                let request = list.push(self.send_slots.take(piece_bytes));
+                self.describe_piece(piece_bytes, opcode, request);
             }
             if count < in_run {
                 self.queued.push_front((piece_bytes, in_run - count));
             }
             left -= count;
         }
-        most - left
+        self.uncredited += most - left;
+        left < most
     }
 
     #[inline(always)]
-    fn push_piece(&mut self, piece_bytes: usize, opcode: u32, list: &mut RequestList<ibv_send_wr>) {
+    fn describe_piece(&mut self, piece_bytes: usize, opcode: u32, request: &mut ibv_send_wr) {
         let fits_inline = piece_bytes <= self.pair.inline_bytes as usize;
-        let request = list.push(self.send_slots.take(piece_bytes));
         let (id, signal) = self.enter(1, false);
         request.wr_id = id;
         request.opcode = opcode;
@@ -143,8 +163,6 @@ impl Connection {
         request.rkey = self.remote_key;
     }
 
-    /// Out of line, like `read_pieces`, so that `transmit` stays short for a pushed reply.
-    #[inline(never)]
     fn offer_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
         if self.queued.is_empty() || self.send_queue_room == 0 {
             return false;
@@ -155,7 +173,6 @@ impl Connection {
         true
     }
 
-    #[inline(never)]
     fn read_pieces(&mut self, list: &mut RequestList<ibv_send_wr>) -> bool {
         let free_slots = self.layout.receive_depth - self.reading;
         let count = self.offered.min(free_slots).min(self.send_queue_room);

@@ -4,11 +4,11 @@ use super::{Connection, Shared};
 use crate::verbs::Mode;
 use crate::verbs::sys::{IBV_WC_WITH_IMM, ibv_wc};
 use crate::verbs::wire::{Notice, Receipt};
-use crate::{Delivery, Error, Result};
+use crate::{Delivery, Error, Lane, Result};
 
 impl Connection {
     /// Takes in a successful completion, and returns whether any piece advanced by it.
-    #[inline]
+    #[inline(always)]
     pub(in crate::verbs) fn complete(
         &mut self,
         completion: &ibv_wc,
@@ -22,18 +22,29 @@ impl Connection {
         }
         self.send_queue_room += receipt.requests;
         if shared.mode == Mode::Read {
-            self.reading -= receipt.pieces;
-            for _ in 0..receipt.pieces {
-                let len = self.lengths_to_deliver.next().expect("the piece was read");
-                self.deliver(len, shared, deliver)?;
-            }
+            self.deliver_reads(receipt.pieces, shared, deliver)?;
         } else {
             self.held -= receipt.pieces;
         }
         Ok(receipt.pieces > 0)
     }
 
-    #[inline]
+    #[inline(never)]
+    fn deliver_reads(
+        &mut self,
+        pieces: u32,
+        shared: &mut Shared,
+        deliver: &mut dyn FnMut(Delivery<'_>),
+    ) -> Result<()> {
+        self.reading -= pieces;
+        for _ in 0..pieces {
+            let len = self.lengths_to_deliver.next().expect("the piece was read");
+            self.deliver(len, shared, deliver)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn receive(
         &mut self,
         completion: &ibv_wc,
@@ -50,10 +61,7 @@ impl Connection {
             || notice.offered + self.offered + self.reading > self.offer_limit
             || len > if expects_payload { shared.piece_bytes } else { 0 }
         {
-            return Err(Error::failed(format_args!(
-                "the RDMA peer broke the protocol on lane {}: {len} bytes with {notice:?}",
-                self.lane
-            )));
+            return Err(broken_protocol(self.lane, len, notice));
         }
         self.uncredited -= notice.credits;
         self.offered += notice.offered;
@@ -69,7 +77,7 @@ impl Connection {
         Ok(len > 0 || notice != Notice::default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         len: usize,
@@ -86,4 +94,11 @@ impl Connection {
         self.credits_owed += 1;
         Ok(())
     }
+}
+
+#[cold]
+fn broken_protocol(lane: Lane, len: usize, notice: Notice) -> Error {
+    Error::failed(format_args!(
+        "the RDMA peer broke the protocol on lane {lane}: {len} bytes with {notice:?}"
+    ))
 }
