@@ -83,6 +83,13 @@ pub struct Host {
     pub settings: BTreeMap<String, String>,
 }
 
+impl Host {
+    /// QEMU gives its CPU this name only when it translates instructions, never under KVM.
+    pub(crate) fn has_emulated_cpu(&self) -> bool {
+        self.cpu_model.starts_with("QEMU TCG")
+    }
+}
+
 /// One network interface.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -54,6 +54,7 @@ fn a_sweep_finds_the_device_and_its_report_calls_it_software() {
     for file in ["report.md", "report.html"] {
         let report = fs::read_to_string(ran.out.join(file)).unwrap();
         assert!(report.contains("Soft-RoCE") && report.contains("nothing about hardware"));
+        assert!(report.contains("is emulated, so the speeds and costs"), "{report}");
     }
 }
 

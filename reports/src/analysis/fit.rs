@@ -2,7 +2,7 @@
 
 use super::{Cell, Measure, Sweep, group_by};
 use crate::stats::{Estimate, t_95};
-use crate::{Cost, End};
+use crate::{Cost, End, Host};
 
 /// `seconds per message = per_message + per_byte × size`, fitted to relative error so that small
 /// and large messages count alike.
@@ -71,10 +71,16 @@ pub(crate) struct Series<'s> {
 }
 
 impl<'s> Series<'s> {
-    /// Those of one scenario. Spinning burns a core whatever it moves, so it has none.
+    /// Those of one scenario. Spinning burns a core whatever it moves, and an emulated CPU's cores
+    /// are not ones to buy, so neither has any.
     pub fn among(cells: &[&'s Cell<'s>]) -> Vec<Self> {
         let fitting = cells.iter().copied().filter(|cell| {
-            cell.is_conclusive() && &*cell.point.workload == "stream" && &*cell.point.wait != "spin"
+            let is_emulated =
+                cell.info.is_some_and(|info| info.hosts.iter().any(Host::has_emulated_cpu));
+            cell.is_conclusive()
+                && &*cell.point.workload == "stream"
+                && &*cell.point.wait != "spin"
+                && !is_emulated
         });
         let cpu = Measure::cpu_for(cells);
         group_by(fitting, |cell| cell.who).into_values().map(|cells| Self { cells, cpu }).collect()

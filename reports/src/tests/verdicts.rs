@@ -215,6 +215,19 @@ fn a_crowded_host_is_named_and_its_busy_time_is_not_ranked() {
 }
 
 #[test]
+fn an_emulated_cpu_is_named_and_no_cores_are_projected_from_it() {
+    for (cpu_model, is_emulated) in
+        [("QEMU TCG CPU version 2.5+", true), ("QEMU Virtual CPU version 2.5+", false)]
+    {
+        let mut run = modelled(grid(&["tcp", "uring"], &["stream"], 8, &[1]));
+        run.info.as_mut().unwrap().hosts[0].cpu_model = cpu_model.to_owned();
+        let text = summary_table(&[run]);
+        assert_eq!(text.contains("is emulated"), is_emulated, "{text}");
+        assert_eq!(text.contains("A projection"), !is_emulated, "{text}");
+    }
+}
+
+#[test]
 fn transports_that_could_not_run_are_named() {
     let mut run = duel(point("uring", "stream", 1 << 20));
     run.info

@@ -46,6 +46,15 @@ pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
     if let Some(names) = names(sweep.cells.iter().filter(|cell| cell.who.emulated)) {
         banners.push(format!("Software stood in for hardware in {names}. These rows are not ranked and say nothing about hardware."));
     }
+    let hosts = || infos().flat_map(|info| &info.hosts);
+    let emulated: BTreeSet<_> =
+        hosts().filter(|host| host.has_emulated_cpu()).map(|host| &host.name).collect();
+    if !emulated.is_empty() {
+        banners.push(format!(
+            "The CPU of {} is emulated, so the speeds and costs there do not hold for a real one.",
+            listed(emulated, 3)
+        ));
+    }
     if sweep.cells.iter().any(|cell| cell.who.verified) {
         banners.push(
             "Figures marked verified include writing and checking every byte, so they understate speed and \
@@ -53,7 +62,7 @@ pub(crate) fn banners(sweep: &Sweep) -> Vec<String> {
                 .to_owned(),
         );
     }
-    let busy = infos().flat_map(|info| &info.hosts).filter_map(|host| {
+    let busy = hosts().filter_map(|host| {
         let cores = host.idle_busy_cores.filter(|&cores| cores >= BUSY_CORES)?;
         Some(format!("{} ({cores:.1} of {} cores)", host.name, host.cpus))
     });

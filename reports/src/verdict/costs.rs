@@ -39,7 +39,7 @@ pub(super) fn projection(contest: &Contest) -> Option<String> {
         },
     );
     Some(format!(
-        "A projection, not a measurement: the cores that {} Gbit/s would need at {size} ({}, {} of both ends) are {}.",
+        "A projection, not a measurement: by a line fitted across the sizes, the cores that {} Gbit/s would need at {size} ({}, {} of both ends) are {}.",
         listed(PROJECTED_GBIT_S.map(trimmed), 3),
         first.sample().scenario(),
         first.cpu.noun(),
